@@ -1,0 +1,1 @@
+"""Back ends: each turns the networks' PyTorch modules into engines."""

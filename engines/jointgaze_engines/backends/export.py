@@ -1,0 +1,34 @@
+"""Exports a graph's PyTorch module to ONNX."""
+
+import io
+import warnings
+
+import torch
+
+from jointgaze_engines.backends.base import Graph
+from jointgaze_engines.backends.reference import Reference
+
+OPSET = 20
+
+
+def export_onnx(graph: Graph, reference: Reference, half: bool = False) -> bytes:
+    inputs = tuple(map(torch.from_numpy, reference.examples[0][graph.name][0]))
+    names = [f"input{number}" for number in range(len(inputs))]
+    dynamic = {
+        names[number]: {index: axis.name for index, axis in axes.items()}
+        for number, axes in graph.axes.items()
+    }
+    model = io.BytesIO()
+    # The tracing exporter is nine times faster than the torch.export one, and users wait for
+    # this on their first run. A shape that tracing froze fails `Reference.check`.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            reference.networks.module(graph.name, half),
+            inputs,
+            model,  # type: ignore[arg-type]
+            input_names=names,
+            dynamic_axes=dynamic,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return model.getvalue()

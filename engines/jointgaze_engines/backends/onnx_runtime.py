@@ -1,0 +1,40 @@
+"""ONNX Runtime: the compiled back end for CPUs."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from jointgaze_engines.backends.base import Array, Engine, Graph
+from jointgaze_engines.backends.compiled import CompiledBackend
+
+
+class OnnxRuntimeEngine:
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        # Stages run side by side, so a thread that spins takes a core from another stage.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        # Export drops inputs that a graph does not use, so go by the number in each name.
+        self._inputs = {
+            x.name: int(x.name.removeprefix("input")) for x in self._session.get_inputs()
+        }
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        return self._session.run(None, {name: inputs[i] for name, i in self._inputs.items()})
+
+
+class OnnxRuntime(CompiledBackend):
+    name = "onnxruntime"
+    suffix = ".onnx"
+
+    def toolchain(self) -> str:
+        return f"onnxruntime {onnxruntime.__version__}"
+
+    def compile(self, graph: Graph) -> bytes:
+        from jointgaze_engines.backends.export import export_onnx  # loads PyTorch
+
+        return export_onnx(graph, self.reference)
+
+    def open(self, path: Path) -> Engine:
+        return OnnxRuntimeEngine(path)

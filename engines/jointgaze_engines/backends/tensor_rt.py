@@ -1,0 +1,115 @@
+"""TensorRT: ONNX to a strongly typed engine whose backbones run in fp16."""
+
+import threading
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from jointgaze_engines.backends.base import Array, Engine, Graph
+from jointgaze_engines.backends.compiled import CompiledBackend
+from jointgaze_engines.backends.export import export_onnx
+from jointgaze_engines.backends.pytorch import heatmap_kernel
+from jointgaze_engines.errors import EngineError
+
+# Both have the same API. The RTX one builds without a GPU, and compiles for the card on loading.
+PACKAGE = next((name for name in ("tensorrt", "tensorrt_rtx") if find_spec(name)), None)
+if PACKAGE is None:
+    raise EngineError("TensorRT is not installed: install the `tensorrt` or `tensorrt-rtx` extra")
+trt: Any = import_module(PACKAGE)
+LOGGER = trt.Logger(trt.Logger.ERROR)
+
+
+class TensorRTEngine:
+    """Runs on PyTorch's current stream and in its memory, so results can stay on the GPU."""
+
+    def __init__(self, path: Path) -> None:
+        self._runtime = trt.Runtime(LOGGER)
+        self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._context = self._engine and self._engine.create_execution_context()
+        if self._context is None:
+            raise EngineError(f"TensorRT cannot load {path}")
+        self._lock = threading.Lock()  # a context serves one call at a time
+        self._inputs: dict[str, int] = {}
+        self._outputs: dict[str, torch.dtype] = {}
+        for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):
+            if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
+                self._inputs[name] = int(name.removeprefix("input"))
+            else:
+                dtype = np.dtype(trt.nptype(self._engine.get_tensor_dtype(name)))
+                self._outputs[name] = getattr(torch, dtype.name)
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        context = self._context
+        with self._lock:
+            tensors = {
+                name: torch.as_tensor(inputs[number], device="cuda").contiguous()
+                for name, number in self._inputs.items()
+            }
+            for name, tensor in tensors.items():
+                if not context.set_input_shape(name, tuple(tensor.shape)):
+                    raise EngineError(
+                        f"TensorRT refuses the shape {tuple(tensor.shape)} for {name}"
+                    )
+            outputs = {
+                name: torch.empty(tuple(context.get_tensor_shape(name)), dtype=dtype, device="cuda")
+                for name, dtype in self._outputs.items()
+            }
+            for name, tensor in (tensors | outputs).items():
+                context.set_tensor_address(name, tensor.data_ptr())
+            if not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
+                raise EngineError("TensorRT failed to run an engine")
+        return list(outputs.values())
+
+
+class TensorRT(CompiledBackend):
+    name = "tensorrt"
+    suffix = ".engine"
+
+    def toolchain(self) -> str:
+        card = "any GPU" if PACKAGE == "tensorrt_rtx" else _card()
+        return f"{PACKAGE} {trt.__version__} for {card}"
+
+    def compile(self, graph: Graph) -> bytes:
+        builder = trt.Builder(LOGGER)
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, LOGGER)
+        model = export_onnx(graph, self.reference, half=True)
+        if not parser.parse(model):
+            raise EngineError(
+                f"TensorRT cannot parse the {graph.name} network: {parser.get_error(0)}"
+            )
+        config = builder.create_builder_config()
+        profile = builder.create_optimization_profile()
+        for tensor in map(network.get_input, range(network.num_inputs)):
+            if axes := graph.axes.get(int(tensor.name.removeprefix("input"))):
+                least, usual, most = (list(tensor.shape) for _ in range(3))
+                for index, axis in axes.items():
+                    least[index], usual[index], most[index] = axis.least, axis.usual, axis.most
+                profile.set_shape(tensor.name, least, usual, most)
+        if graph.axes:
+            config.add_optimization_profile(profile)
+        plan = builder.build_serialized_network(network, config)
+        if plan is None:
+            raise EngineError(f"TensorRT cannot build the {graph.name} network")
+        return bytes(plan)
+
+    def open(self, path: Path) -> Engine:
+        return TensorRTEngine(path)
+
+    def engine(self, graph: Graph) -> Engine:
+        _card()
+        if graph.name != "heatmap":
+            return super().engine(graph)
+        kernel = heatmap_kernel(self.weights)
+        self.reference.check(graph, kernel)
+        return kernel
+
+
+def _card() -> str:
+    if not torch.cuda.is_available():
+        raise EngineError("PyTorch finds no CUDA GPU")
+    return f"{torch.cuda.get_device_name()} {torch.cuda.get_device_capability()}"

@@ -1,0 +1,91 @@
+"""Reads label files: JSON lines, each for a photo or a video's frame. See docs/training.md."""
+
+import gzip
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
+
+from jointgaze_engines import spec
+from jointgaze_engines.errors import EngineError
+
+# Labels may overhang the picture a little, but one in pixels is a mistake.
+Coordinate = Annotated[float, Field(ge=-1, le=2)]
+Point = tuple[Coordinate, Coordinate]
+
+
+class PersonLabel(BaseModel):
+    head: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
+    state: str | None = Field(None, pattern=f"^({'|'.join(spec.STATES)})$")
+    action: str | None = Field(None, pattern=f"^({'|'.join(spec.ACTIONS)})$")
+    toward_camera: int | None = Field(None, ge=-2, le=2)
+    direction: Point | None = None
+    point: Point | None = None
+    points: list[Point] = []  # from several labellers; for evaluation
+    target: str | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has all that the gaze networks train on."""
+        known = None not in (self.state, self.action, self.toward_camera)
+        return known and (self.state != "inside" or self.point is not None)
+
+
+class GroupLabel(BaseModel):
+    point: Point
+    members: list[int]
+
+
+class Label(BaseModel):
+    image: str | None = None
+    source: str = ""  # a folder that holds `image`
+    video: str | None = None
+    index: int = 0
+    width: PositiveInt
+    height: PositiveInt
+    scene: Literal["room", "sports"] = "room"
+    all_heads: bool = False
+    people: list[PersonLabel] = []
+    groups: list[GroupLabel] | None = None  # None if nobody looked for them
+    ball: Point | None = None  # the one in play; for evaluation
+    balls: list[Point] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.image is None) == (self.video is None):
+            raise ValueError("needs either `image` or `video`")
+        members = (member for group in self.groups or [] for member in group.members)
+        if any(not 0 <= member < len(self.people) for member in members):
+            raise ValueError("a group's member is not an index into `people`")
+        return self
+
+    @property
+    def file(self) -> Path:
+        """Relative to the folder of pictures."""
+        return Path(self.source, self.image or self.video or "")
+
+
+def read_labels(path: Path) -> list[Label]:
+    opener = gzip.open if path.suffix == ".gz" else open
+    labels = []
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    labels.append(_parse(line, f"{path}, line {number}"))
+    except (OSError, EOFError, UnicodeDecodeError) as error:
+        raise EngineError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+    if not labels:
+        raise EngineError(f"{path} holds no labels")
+    return labels
+
+
+def _parse(line: str, place: str) -> Label:
+    try:
+        return Label.model_validate_json(line)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        parts = place, ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+        raise EngineError(": ".join(filter(None, parts))) from None

@@ -1,0 +1,114 @@
+"""Cuts a picture into the networks' inputs, the same way in training and in use."""
+
+import math
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from jointgaze_engines import spec
+
+Image = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+BORDER_BGR = (104, 116, 124)  # ImageNet's mean colour, which the networks normalise to zero
+HEAD_SPAN = 1.45  # side of the head crop, in head heights
+BODY_SPAN = 5.5
+BODY_DROP = 1.5  # how far the body crop's centre lies below the head's
+
+
+class Pyramid:
+    """A BGR picture and its halvings, made on demand.
+
+    Bilinear sampling aliases when it shrinks by more than two, and area sampling is slow at
+    other ratios, so every input is sampled from the nearest halving.
+    """
+
+    def __init__(self, image: Image) -> None:
+        self.height, self.width = image.shape[:2]
+        self.image = image
+        self._levels = {0: image}
+
+    def resized(self, width: int, height: int) -> Image:
+        """The whole picture, stretched to this size."""
+        level = self._level(self._depth(min(self.width / width, self.height / height)))
+        return np.asarray(cv2.resize(level, (width, height), interpolation=cv2.INTER_LINEAR))
+
+    def crop(self, x: float, y: float, span: float, side: int, radians: float = 0.0) -> Image:
+        """A square `span` pixels wide around (x, y), turned anticlockwise, `side` pixels wide."""
+        level = self._level(self._depth(span / side))
+        cos, sin = span / side * math.cos(radians), span / side * math.sin(radians)
+        middle = (side - 1) / 2
+        matrix = np.array(
+            [[cos, -sin, x - middle * (cos - sin)], [sin, cos, y - middle * (sin + cos)]]
+        )
+        matrix *= [[level.shape[1] / self.width], [level.shape[0] / self.height]]
+        matrix[:, 2] -= 0.5  # OpenCV puts whole coordinates at pixel centres
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return np.asarray(
+            cv2.warpAffine(level, matrix, (side, side), flags=flags, borderValue=BORDER_BGR)
+        )
+
+    def _depth(self, shrink: float) -> int:
+        return int(math.log2(max(1.0, min(shrink, self.width, self.height))))
+
+    def _level(self, depth: int) -> Image:
+        if depth not in self._levels:
+            size = (self.width >> depth, self.height >> depth)
+            self._levels[depth] = np.asarray(cv2.resize(self._level(depth - 1), size))
+        return self._levels[depth]
+
+
+def detector_size(width: int, height: int, scene: str) -> tuple[int, int]:
+    """The width and height at which the detector sees a picture: multiples of its stride."""
+    scale = math.sqrt(spec.DETECTOR_PIXELS[scene] / (width * height))
+    least, most = spec.DETECTOR_SIDES
+    across, down = (
+        min(max(round(side * scale / 32) * 32, least), most) for side in (width, height)
+    )
+    return across, down
+
+
+def detector_input(picture: Pyramid, scene: str) -> Image:
+    return picture.resized(*detector_size(picture.width, picture.height, scene))[None]
+
+
+def scene_input(picture: Pyramid) -> Image:
+    return picture.resized(spec.SCENE_SIDE, spec.SCENE_SIDE)[None]
+
+
+def person_crops(
+    picture: Pyramid, x: float, y: float, size: float, radians: float = 0.0
+) -> tuple[Image, Image]:
+    """The head crop and the body crop for a head `size` pixels tall, centred on pixel (x, y)."""
+    return (
+        picture.crop(x, y, HEAD_SPAN * size, spec.HEAD_CROP, radians),
+        picture.crop(x, y + BODY_DROP * size, BODY_SPAN * size, spec.BODY_CROP, radians),
+    )
+
+
+def head_circles(xyxy: Floats, width: int, height: int) -> Floats:
+    """Centre and height in pixels, (N, 3), of boxes in 0..1 that the picture's edge may clip."""
+    pixels = xyxy * np.array([width, height, width, height], np.float32)
+    extent = pixels[:, 2:] - pixels[:, :2]
+    size = np.maximum(extent[:, 0] / spec.HEAD_ASPECT, extent[:, 1])
+    return np.column_stack([pixels[:, :2] + extent / 2, size])
+
+
+def person_input(picture: Pyramid, xyxy: Floats) -> tuple[Image, Image]:
+    """The head crops and the body crops for at least one head box in 0..1."""
+    circles = head_circles(xyxy, picture.width, picture.height).tolist()
+    heads, bodies = zip(*(person_crops(picture, *circle) for circle in circles), strict=True)
+    return np.stack(heads), np.stack(bodies)
+
+
+def head_boxes(circles: Floats, width: int, height: int) -> Floats:
+    """Boxes clipped to 0..1 from rows that start with a head's centre and height in pixels."""
+    half = circles[:, 2:3] * np.array([spec.HEAD_ASPECT / 2, 0.5], np.float32)
+    corners = np.hstack([circles[:, :2] - half, circles[:, :2] + half])
+    return (corners / np.array([width, height, width, height], np.float32)).clip(0, 1)
+
+
+def stretch(width: float, height: float) -> Floats:
+    """Factors that give coordinates in 0..1 the picture's proportions, at unit area."""
+    return np.sqrt(np.array([width / height, height / width], np.float32))
