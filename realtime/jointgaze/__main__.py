@@ -1,0 +1,5 @@
+import sys
+
+from jointgaze.cli import main
+
+sys.exit(main())

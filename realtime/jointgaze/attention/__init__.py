@@ -1,0 +1,1 @@
+"""From people to joint attention, and from joint attention to episodes."""

@@ -1,0 +1,1 @@
+"""Files, folders, cameras and network streams, as frames."""

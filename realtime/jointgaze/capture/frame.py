@@ -1,0 +1,34 @@
+"""One picture, and where and when it was taken."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from jointgaze.errors import JointgazeError
+from jointgaze_engines.pictures import Image
+
+MAX_PIXELS = 120_000_000
+
+
+@dataclass(frozen=True)
+class Frame:
+    source: str
+    index: int
+    time: float
+    load: Callable[[], Image]  # deferred, so that a dropped frame is never converted
+    captured_at: float | None = None
+    still: bool = False  # a photo, which has no past
+    name: str | None = None
+    restart: bool = False  # the first after a loop or a reconnection
+
+    @cached_property
+    def image(self) -> Image:
+        """Upright BGR with square pixels."""
+        return self.load()
+
+
+def check_size(label: str, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise JointgazeError(
+            f"{label} is {width}x{height}; the limit is {MAX_PIXELS // 10**6} megapixels"
+        )

@@ -1,0 +1,179 @@
+"""The command line. Each command imports what it needs, so that --help is immediate."""
+
+import argparse
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from jointgaze.config import DEFAULT_PORT, Config, Options, read_config
+from jointgaze.errors import JointgazeError
+from jointgaze_engines.errors import EngineError
+from jointgaze_engines.spec import SHIPPED_WEIGHTS
+
+RUN_OPTIONS = [
+    *(
+        name
+        for name in Config.model_fields
+        if name not in Options.model_fields and name != "sources"
+    ),
+    *Options.model_fields,
+]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(_parser().parse_args(argv))
+    logging.basicConfig(format="%(message)s")
+    for package in ("jointgaze", "jointgaze_engines"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        return arguments.pop("command")(arguments)
+    except (JointgazeError, EngineError) as error:
+        print("jointgaze:", *str(error).split("\n"), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _run(arguments: dict[str, Any]) -> int:
+    config_file = arguments.get("config")
+    config = _config(arguments)
+    from jointgaze.commands.run import run
+
+    return run(config, [path for path in (config_file, config.detector) if path])
+
+
+def _demo(arguments: dict[str, Any]) -> int:
+    config = _config(arguments, serve=DEFAULT_PORT, realtime=True, loop=True)
+    from jointgaze.commands.demo import demo
+
+    return demo(config)
+
+
+def _build(arguments: dict[str, Any]) -> int:
+    config = _config(arguments)
+    from jointgaze_engines.backends.select import build_engines
+
+    for path in build_engines(config.backend, config.weights, config.cache):
+        print(path)
+    return 0
+
+
+def _train(arguments: dict[str, Any]) -> int:
+    from jointgaze_engines.training.loop import Run
+    from jointgaze_engines.training.run import train
+
+    labels, photos = arguments.pop("labels"), arguments.pop("photos")
+    train(labels, photos or labels.parent, Run(**arguments))
+    return 0
+
+
+def _eval(arguments: dict[str, Any]) -> int:
+    labels, folder = arguments.pop("labels"), arguments.pop("photos")
+    config = _config(arguments)
+    from jointgaze.commands.evaluate import evaluate
+
+    print(json.dumps(evaluate(labels, folder or labels.parent, config)))
+    return 0
+
+
+def _bench(arguments: dict[str, Any]) -> int:
+    frames = arguments.pop("count")
+    config = _config(arguments)
+    from jointgaze.commands.bench import bench
+
+    print(json.dumps(bench(config, frames), indent=2))
+    return 0
+
+
+def _config(flags: dict[str, Any], **defaults: object) -> Config:
+    """Flags win over the config file, and that over the command's defaults."""
+    from_file = read_config(flags.pop("config")) if "config" in flags else {}
+    return Config.parse(defaults | from_file | {k: v for k, v in flags.items() if v != []})
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jointgaze", description="Finds joint attention in video."
+    )
+    parser.add_argument("--version", action="version", version=f"jointgaze {version('jointgaze')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Any, text: str, options: Iterable[str] = ()) -> argparse.ArgumentParser:
+        sub = commands.add_parser(function.__name__.lstrip("_"), help=text, description=text)
+        sub.set_defaults(command=function)
+        for name in options:
+            _add_option(sub, name)
+        if options:
+            sub.add_argument(
+                "--config", type=Path, metavar="FILE", default=argparse.SUPPRESS,
+                help="options as YAML; flags win",
+            )  # fmt: skip
+        return sub
+
+    run = command(_run, "analyse videos, photos or cameras", RUN_OPTIONS)
+    run.add_argument(
+        "sources", nargs="*", metavar="SOURCE",
+        help="a video file or URL, a photo, a folder of photos, a camera index or device, rtsp://...",
+    )  # fmt: skip
+    command(_demo, "run on a built-in clip, with the viewer", RUN_OPTIONS)
+    command(_build, "compile the engines ahead of time", ["backend", "cache", "weights"])
+
+    bench = command(
+        _bench, "time the pipeline on a video", ["realtime", "loop", *Options.model_fields]
+    )
+    bench.add_argument("sources", nargs=1, metavar="SOURCE")
+    bench.add_argument(
+        "--count", type=int, default=1000, metavar="N", help="stop after N frames (default: 1000)"
+    )
+
+    evaluate = command(_eval, "score the pipeline against labels", Options.model_fields)
+    train = command(_train, "train the networks; run it again to resume")
+    for sub in (evaluate, train):
+        sub.add_argument(
+            "labels", type=Path, metavar="LABELS", help="JSON lines, a picture on each"
+        )
+        sub.add_argument(
+            "--photos",
+            type=Path,
+            metavar="PATH",
+            help="the pictures' folder (default: that of LABELS)",
+        )
+    train.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="the folder for weights and checkpoints",
+    )
+    train.add_argument(
+        "--from-scratch", dest="start", action="store_const", const=None, default=SHIPPED_WEIGHTS,
+        help="start from the hub's backbones, not from the weights in the package",
+    )  # fmt: skip
+    train.add_argument("--seed", type=int, default=0)
+    train.add_argument("--length", type=float, default=1.0, help="multiplies the number of steps")
+    train.add_argument("--device", default="cpu", help="a PyTorch device, such as cuda")
+    return parser
+
+
+def _add_option(parser: argparse.ArgumentParser, name: str) -> None:
+    """A flag for a field of the config, which does the validating."""
+    field = Config.model_fields[name]
+    settings: dict[str, Any] = {"help": field.description, "default": argparse.SUPPRESS}
+    if field.annotation is bool:
+        settings["action"] = argparse.BooleanOptionalAction
+    elif isinstance(field.default, str | float):
+        settings["help"] += f" (default: {field.default})"
+        is_choice = get_origin(field.annotation) is Literal
+        settings["metavar"] = "|".join(get_args(field.annotation)) if is_choice else "N"
+    else:
+        settings["metavar"] = {"serve": "[HOST:]PORT", "token": "TEXT"}.get(name, "PATH")
+    parser.add_argument(f"--{name.replace('_', '-')}", **settings)

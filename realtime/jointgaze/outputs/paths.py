@@ -1,0 +1,84 @@
+"""Decides which files a run will write, and refuses a plan that would destroy something."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jointgaze.capture.sources import Photos, Source
+from jointgaze.config import Config
+from jointgaze.errors import JointgazeError
+
+STANDARD_OUTPUT = Path("-")
+
+
+@dataclass(frozen=True)
+class Plan:
+    events: Path
+    frames: Path | None
+    videos: dict[str, Path]  # by source
+    photos: dict[tuple[str, int], Path]  # by source and index
+
+    def files(self) -> list[Path]:
+        named = [self.events, self.frames, *self.videos.values(), *self.photos.values()]
+        return [path for path in named if path and path != STANDARD_OUTPUT]
+
+
+def plan_outputs(config: Config, sources: Sequence[Source], also_read: Sequence[Path]) -> Plan:
+    plan = Plan(config.events or STANDARD_OUTPUT, config.frames, {}, {})
+    if config.output:
+        _place_pictures(plan, config.output, sources)
+    inputs = {_identity(path) for path in [*also_read, *(p for s in sources for p in s.files)]}
+    taken = set()
+    for path in plan.files():
+        if path.is_char_device() or path.is_fifo():
+            continue
+        identity = _identity(path)
+        if identity in inputs:
+            raise JointgazeError(f"{path} is an input, and is never overwritten")
+        if identity in taken:
+            raise JointgazeError(f"two outputs would be written to {path}")
+        taken.add(identity)
+        if path.is_dir():
+            raise JointgazeError(f"{path} is a folder")
+        if path.exists() and not config.overwrite:
+            raise JointgazeError(f"{path} exists; pass --overwrite to replace it")
+        nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+        if nearest is not path and not nearest.is_dir():
+            raise JointgazeError(f"cannot write {path}: {nearest} is not a folder")
+        if not os.access(nearest, os.W_OK):
+            raise JointgazeError(f"cannot write {path}: permission denied")
+    return plan
+
+
+def _place_pictures(plan: Plan, output: Path, sources: Sequence[Source]) -> None:
+    is_video = output.suffix.lower() == ".mp4"
+    has_photos = any(isinstance(source, Photos) for source in sources)
+    if is_video and has_photos:
+        raise JointgazeError("photos are annotated into a folder, not an .mp4")
+    if output.suffix and not (is_video or has_photos or output.is_dir()):
+        raise JointgazeError(f"{output} should end in .mp4, or be a folder")
+    for source in sources:
+        name = re.sub(r"[^\w .-]|^\.", "_", source.name)
+        if isinstance(source, Photos):
+            folder = output / name if len(sources) > 1 and len(source.files) > 1 else output
+            for index, photo in enumerate(source.files):
+                is_jpeg = photo.suffix.lower() in (".jpg", ".jpeg")
+                plan.photos[source.name, index] = folder / (
+                    photo.name if is_jpeg else f"{photo.name}.jpg"
+                )
+        elif not is_video:
+            plan.videos[source.name] = output / f"{name}.mp4"
+        elif len(sources) > 1:
+            plan.videos[source.name] = output.with_stem(f"{output.stem}-{name}")
+        else:
+            plan.videos[source.name] = output
+
+
+def _identity(path: Path) -> object:
+    """The same for every name of one file, links included."""
+    if not path.exists():
+        return path.resolve()
+    status = path.stat()
+    return status.st_dev, status.st_ino

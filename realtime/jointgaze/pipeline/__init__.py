@@ -1,0 +1,1 @@
+"""Puts the stages on threads."""
