@@ -13,7 +13,7 @@ from jointgaze.analysis import STAGES, Analysis, Shared, Work
 from jointgaze.attention.ledger import Ledger
 from jointgaze.capture.frame import Frame, check_size
 from jointgaze.capture.resolve import resolve_sources
-from jointgaze.capture.sources import Source
+from jointgaze.capture.sources import Source, raise_faults
 from jointgaze.config import Options, SourceConfig, StreamOptions
 from jointgaze.messages import Episode, Result
 from jointgaze.pipeline.flow import Flow
@@ -110,3 +110,4 @@ def _results(source: Source, flow: Flow) -> Generator[Result, None, None]:
                 last = replace(last, events=last.events + ends)
         if last and not source.live:
             yield last
+    raise_faults([source])

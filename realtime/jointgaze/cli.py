@@ -31,16 +31,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     for package in ("jointgaze", "jointgaze_engines"):
         logging.getLogger(package).setLevel(logging.INFO)
+    # Until a run takes the signal over, there is nothing to tidy, and Python's own handler
+    # would wait for whichever library call is under way.
+    interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         return arguments.pop("command")(arguments)
     except (JointgazeError, EngineError) as error:
         print("jointgaze:", *str(error).split("\n"), file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
 
 
 def _run(arguments: dict[str, Any]) -> int:

@@ -32,6 +32,7 @@ class Source(ABC):
     files: Sequence[Path] = ()  # what it reads on this machine, which no output may replace
     frame_count: int | None = None
     step_seconds: float = 1 / ASSUMED_RATE  # between frames, as the source states it
+    faults: list[str] = field(default_factory=list)  # why parts of it could not be analysed
 
     @property
     def live(self) -> bool:
@@ -54,15 +55,12 @@ class Source(ABC):
 
 @dataclass(kw_only=True, eq=False)
 class Photos(Source):
-    skipped: list[Path] = field(default_factory=list)
-
     def capture(self, stop: threading.Event) -> Iterator[Captured]:
         for index, path in enumerate(self.files):
             try:
                 image = read_photo(path)
             except JointgazeError as error:
-                log.warning("%s", error)
-                self.skipped.append(path)
+                self.faults.append(str(error))
                 continue
             yield Frame(
                 self.name, index, 0.0, partial(np.asarray, image), still=True, name=path.name
@@ -88,13 +86,16 @@ class Recording(Source):
     def capture(self, stop: threading.Event) -> Iterator[Captured]:
         yield self._online()
         began = time.monotonic()
-        for frame in self._frames():
-            if self.realtime:
-                if stop.wait(began + frame.time - time.monotonic()):
-                    return
-                frame = replace(frame, captured_at=time.time())
-            yield frame
-        yield self._offline(FINISHED)
+        try:
+            for frame in self._frames():
+                if self.realtime:
+                    if stop.wait(began + frame.time - time.monotonic()):
+                        return
+                    frame = replace(frame, captured_at=time.time())
+                yield frame
+        except JointgazeError as error:
+            self.faults.append(str(error))
+        yield self._offline(self.faults[0] if self.faults else FINISHED)
 
     def _frames(self) -> Iterator[Frame]:
         index, offset = 0, 0.0
@@ -142,6 +143,15 @@ class Camera(Source):
                 yield self._offline(cause)
             stop.wait(wait)
             wait = min(2 * wait, RETRY_SECONDS[1])
+
+
+def raise_faults(sources: Sequence[Source]) -> None:
+    """A damaged file does not stop the others, but the run must not pass for complete."""
+    faults = [fault for source in sources for fault in source.faults]
+    for fault in faults[:-1]:
+        log.error("%s", fault)
+    if faults:
+        raise JointgazeError(faults[-1])
 
 
 def _continued(frame: Frame, index: int, offset: float) -> Frame:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 TEXT_CODECS = {"ansi", "bintext", "xbin", "idf"}  # FFmpeg would play a .txt file as a film
 TIMESTAMP_JUMP_SECONDS = 10.0  # in a transport stream, a longer step is a change of clock
+CUT_SHORT_SECONDS = 1.0
 ASSUMED_RATE = 25
 
 
@@ -99,11 +100,12 @@ class Video:
         return stream
 
     def _decode(self) -> Iterator[av.VideoFrame]:
-        damaged = False
+        stream, damaged, reached = self._stream, False, 0
         try:
-            for packet in self._container.demux(self._stream):
+            for packet in self._container.demux(stream):
+                reached = max(reached, (packet.pts or 0) + (packet.duration or 0))
                 try:
-                    yield from self._stream.decode(packet)
+                    yield from stream.decode(packet)
                     damaged = False
                 except av.InvalidDataError:
                     if not damaged:
@@ -111,6 +113,15 @@ class Video:
                     damaged = True
         except av.FFmpegError as error:
             raise JointgazeError(f"cannot read {self.label}: {_cause(error)}") from None
+        # Only a file that counts its frames states a duration that can be trusted.
+        if stream.frames and stream.duration and stream.time_base:
+            missing = float(
+                ((stream.start_time or 0) + stream.duration - reached) * stream.time_base
+            )
+            if missing > CUT_SHORT_SECONDS:
+                raise JointgazeError(
+                    f"{self.label} is cut short: its last {missing:.0f} s are missing"
+                )
 
     def _upright(self, picture: av.VideoFrame) -> Image:
         width = round(picture.width * self._pixel_aspect)

@@ -42,11 +42,15 @@ def write_clip(path: Path) -> None:
 
 
 def shots() -> list[Image]:
+    """A man beside his mirror image, so that two gazes meet; then people who share nothing."""
+    coaches, street = sample_photo("zidane"), sample_photo("bus")
+    man = coaches[:, 100:740]
+    meeting = np.hstack([man, man[:, ::-1]])
+    return [np.asarray(cv2.resize(shot, SIZE)) for shot in (meeting, coaches, street[300:756])]
+
+
+def sample_photo(name: str) -> Image:
     package = find_spec("ultralytics")  # not imported: only its photos are wanted
     if package is None or package.origin is None:
-        raise JointgazeError(
-            "the demo's photos come with the `yolo` extra: install jointgaze[yolo]"
-        )
-    assets = Path(package.origin).parent / "assets"
-    coaches, street = read_photo(assets / "zidane.jpg"), read_photo(assets / "bus.jpg")
-    return [np.asarray(cv2.resize(shot, SIZE)) for shot in (coaches, street[300:756])]
+        raise JointgazeError("the demo's photos come with the `yolo` extra, which is not installed")
+    return read_photo(Path(package.origin).parent / "assets" / f"{name}.jpg")

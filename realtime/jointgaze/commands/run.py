@@ -14,7 +14,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from jointgaze.analysis import Shared, Work
 from jointgaze.capture.resolve import resolve_sources
-from jointgaze.capture.sources import Photos, Source
+from jointgaze.capture.sources import Photos, Source, raise_faults
 from jointgaze.config import Config
 from jointgaze.errors import JointgazeError
 from jointgaze.outputs.files import Files
@@ -59,8 +59,7 @@ def run(config: Config, also_read: Sequence[Path] = ()) -> int:
         for step in stack.enter_context(closing(flow.run(stages))):
             publish(step)
 
-    if skipped := sum(len(s.skipped) for s in sources if isinstance(s, Photos)):
-        raise JointgazeError(f"{skipped} of the photos could not be read")
+    raise_faults(sources)
     # Stopping is how an endless source is meant to end; for a file it leaves the job undone.
     return 128 + signals[0] if signals and not any(s.endless for s in sources) else 0
 

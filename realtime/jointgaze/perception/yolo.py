@@ -64,7 +64,7 @@ def heads_from_keypoints(keypoints: Floats) -> Floats:
     return np.column_stack([centre[:, 0], centre[:, 1] - 0.08 * size, size])
 
 
-def _load(checkpoint: Path) -> Any:
+def import_yolo() -> Any:
     import torch  # noqa: F401  # first, or Ultralytics limits it to one thread
 
     # No analytics, no pip installs, and no code run by a checkpoint's pickle.
@@ -74,10 +74,15 @@ def _load(checkpoint: Path) -> Any:
         from ultralytics import YOLO
     except ImportError:
         raise JointgazeError("a detector checkpoint needs the `yolo` extra") from None
+    return YOLO
+
+
+def _load(checkpoint: Path) -> Any:
+    yolo = import_yolo()
     if checkpoint.suffix != ".pt":
         raise JointgazeError(f"{checkpoint} is not an Ultralytics .pt checkpoint")
     try:
-        return YOLO(checkpoint.resolve())
+        return yolo(checkpoint.resolve())
     except Exception as error:  # unpickling fails in many ways
         cause = str(error).strip().partition("\n")[0]
         raise JointgazeError(f"cannot load the detector {checkpoint}: {cause}") from error

@@ -1,0 +1,34 @@
+"""Floors for the shipped weights at default settings, on the evaluation set."""
+
+import math
+
+import pytest
+
+import jointgaze
+from jointgaze.commands.evaluate import evaluate
+from jointgaze.config import Options
+
+
+def starts(path):
+    return [e for result in jointgaze.stream(path) for e in result.events if e.phase == "start"]
+
+
+def test_heads_and_groups(dev):
+    figures = evaluate(dev / "groups.jsonl", dev, Options())
+    assert figures["head_ap50"] >= 0.88
+    assert figures["group_ap"] >= 0.30
+    assert figures["presence_accuracy"] >= 0.65
+
+
+def test_gaze(dev):
+    assert evaluate(dev / "gazefollow.jsonl", dev, Options())["gaze_avg_l2"] <= 0.16
+
+
+def test_both_cooks_look_at_the_food(dev):
+    episodes = starts(dev / "clips/kitchen.mp4")
+    assert any(e.members == (1, 2) and math.dist(e.point, (0.54, 0.51)) < 0.1 for e in episodes)
+
+
+@pytest.mark.parametrize("name", ["nobody_cars", "one_person", "three_men_talk"])
+def test_no_episode_without_joint_attention(dev, name):
+    assert starts(dev / f"clips/{name}.mp4") == []

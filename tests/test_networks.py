@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from jointgaze_engines import spec
+from jointgaze_engines.backends.reference import Reference
+from jointgaze_engines.errors import EngineError
+from jointgaze_engines.groups import choose_groups
+from jointgaze_engines.networks import store
+from jointgaze_engines.networks.attention import Attention, mean_map
+from jointgaze_engines.networks.scene import View
+
+
+@pytest.fixture(scope="module")
+def model():
+    return store.load(Attention, spec.SHIPPED_WEIGHTS)
+
+
+@pytest.fixture(scope="module")
+def view():
+    inputs, _ = Reference(spec.SHIPPED_WEIGHTS).examples[0]["gaze"]
+    features, heads, traits, balls, stretch, scene = map(torch.from_numpy, inputs)
+    return View(features, heads, traits, torch.ones(heads.shape[:2]), balls, stretch, scene)
+
+
+def attend(model, view):
+    looks, tokens = model.looks(model.decoder(view)), model.encoder(view)
+    h_f = model.heatmap(tokens.joint, mean_map(looks.maps, view.present), view.scene)
+    return h_f, model.peaks(view, looks, tokens, h_f, 1)
+
+
+def reordered(view, order):
+    return view._replace(
+        heads=view.heads[:, order], traits=view.traits[:, order], present=view.present[:, order]
+    )
+
+
+def test_the_order_of_people_does_not_matter(model, view):
+    order = [3, 0, 4, 2, 1]
+    (h_f, peaks), (other_h_f, others) = attend(model, view), attend(model, reordered(view, order))
+    torch.testing.assert_close(other_h_f, h_f)
+    torch.testing.assert_close(others.members, peaks.members[..., order], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(others.confidence, peaks.confidence, atol=1e-4, rtol=1e-4)
+
+
+def test_padding_does_not_matter(model, view):
+    padded = reordered(view, [0, 1, 2, 3, 4, 0, 0])
+    padded.present[:, 5:] = 0
+    (h_f, peaks), (padded_h_f, others) = attend(model, view), attend(model, padded)
+    torch.testing.assert_close(padded_h_f, h_f)
+    torch.testing.assert_close(others.confidence, peaks.confidence, atol=1e-4, rtol=1e-4)
+    assert (others.members[..., 5:].sigmoid() == 0).all()
+
+
+@pytest.mark.parametrize("target", [(0.3, 0.7), (0.7, 0.65), (0.5, 0.25)])
+def test_pjat_alone_finds_where_gazes_cross(model, view, target):
+    centres = torch.tensor([[[0.1, 0.4], [0.3, 0.4], [0.5, 0.45], [0.7, 0.4], [0.9, 0.4]]])
+    traits = torch.zeros_like(view.traits)
+    rays = (torch.tensor(target) - centres) * view.stretch
+    traits[..., spec.GAZE] = 0.93 * torch.nn.functional.normalize(rays, dim=-1)
+    traits[..., [spec.STATE.start, spec.ACTION.start]] = 1
+    heads = torch.cat(
+        [centres - torch.tensor([0.02, 0.04]), centres + torch.tensor([0.02, 0.04])], -1
+    )
+    joint = model.encoder(view._replace(heads=heads, traits=traits)).joint
+    peak = model.peak(model.heatmap.joint_logits(joint).sigmoid())
+    assert (peak[0] - torch.tensor(target)).norm() < 0.13
+
+
+@pytest.mark.parametrize("point", [(0.5, 0.5), (0.313, 0.742), (0.777, 0.209)])
+def test_peaks_fall_between_cells(model, point):
+    squared = (model.heatmap.cells - torch.tensor(point)).square().sum(-1)
+    peak = model.peak((-squared / (2 * 0.05**2)).exp())
+    assert peak[0].tolist() == pytest.approx(point, abs=0.1 / spec.HEATMAP_SIDE)
+
+
+def test_nobody_is_in_two_groups():
+    confidence = np.array([0.6, 0.9, 0.5, 0.1])
+    membership = np.array(
+        [[1, 1, 1, 1, 0, 0, 0], [1, 1, 0, 0, 0, 0, 0], [0, 0, 0, 1, 1, 0, 0], [0, 0, 0, 0, 0, 1, 1]]
+    )
+    assert choose_groups(confidence, membership, 0.2) == [(1, [0, 1]), (0, [2, 3])]
+
+
+def test_the_weights_fit_the_wheels_budget():
+    assert 0 < sum(p.stat().st_size for p in spec.SHIPPED_WEIGHTS.glob("*.safetensors")) <= 60e6
+
+
+def test_weights_that_do_not_match_are_refused(tmp_path):
+    tensors = load_file(spec.weights_file(spec.SHIPPED_WEIGHTS, "attention"))
+    save_file(tensors, tmp_path / "attention.safetensors", {"format": "99"})
+    with pytest.raises(EngineError, match="format 99"):
+        store.load(Attention, tmp_path)
+    del tensors["heatmap.fusion"]
+    save_file(tensors, tmp_path / "attention.safetensors", {"format": store.FORMAT})
+    with pytest.raises(EngineError, match=r"heatmap\.fusion"):
+        store.load(Attention, tmp_path)
