@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import jointgaze
-from jointgaze.commands.demo import shots
+from jointgaze.commands.demo import facing_pair, with_ball
 from media import pan, write_video
 
 
@@ -32,7 +32,7 @@ def analyzer(built_analyzer):
 @pytest.fixture(scope="session")
 def pair():
     """A picture of two people who look at the same thing."""
-    return shots()[0]
+    return with_ball(facing_pair())
 
 
 @pytest.fixture(scope="session")

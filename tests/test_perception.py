@@ -43,7 +43,7 @@ def test_a_faint_head_continues_a_track_but_does_not_start_one():
     tracker = Tracker(0.4)
     found = [
         tracker.update(heads((0.5, 0.5, s)), t).ids.tolist()
-        for t, s in [(0, 0.3), (0.1, 0.5), (0.2, 0.3)]
+        for t, s in [(0, 0.45), (0.1, 0.6), (0.2, 0.45)]
     ]
     assert found == [[], [1], [1]]
 

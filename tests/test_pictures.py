@@ -1,4 +1,3 @@
-import cv2
 import numpy as np
 import pytest
 
@@ -29,8 +28,9 @@ def test_a_crop_turns_anticlockwise():
 
 def test_shrinking_does_not_alias():
     stripes = np.tile(np.array([0, 0, 255], np.uint8)[None, :, None], (900, 600, 3))
-    assert pictures.Pyramid(stripes).resized(200, 100).std() < 8
-    assert cv2.resize(stripes, (200, 100)).mean() != pytest.approx(85, abs=20)
+    small = pictures.Pyramid(stripes).resized(200, 100)
+    assert small.mean() == pytest.approx(85, abs=2)
+    assert small.std() < stripes.std() / 10
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1280, 720), (720, 1280), (10_000, 20), (7680, 4320)])

@@ -3,6 +3,7 @@ import signal
 import socket
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -109,11 +110,15 @@ def test_a_stalled_viewer_is_owed_only_the_newest_picture():
 
 def test_a_client_that_never_reads_does_not_hold_up_the_end():
     stalled = Server("0", None, ["a"], Metrics().registry)
-    with join(stalled.url, "video", max_queue=1, max_size=None):
+    with (
+        join(stalled.url, "video", max_queue=1, max_size=None),
+        socket.create_connection(("127.0.0.1", int(stalled.url.rstrip("/").rpartition(":")[2]))),
+    ):
         for _ in range(30):
             stalled.publish(RESULT, bytes(2_000_000), [])
             get(stalled.url + "healthz")
-        stalled.close()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(stalled.close).result(timeout=15)  # its keepalive would take 40 s
     with pytest.raises(urllib.error.URLError):
         get(stalled.url + "healthz")
 

@@ -36,17 +36,19 @@ class Pyramid:
 
     def crop(self, x: float, y: float, span: float, side: int, radians: float = 0.0) -> Image:
         """A square `span` pixels wide around (x, y), turned anticlockwise, `side` pixels wide."""
-        level = self._level(self._depth(span / side))
+        depth = self._depth(span / side)
         cos, sin = span / side * math.cos(radians), span / side * math.sin(radians)
         middle = (side - 1) / 2
         matrix = np.array(
             [[cos, -sin, x - middle * (cos - sin)], [sin, cos, y - middle * (sin + cos)]]
         )
-        matrix *= [[level.shape[1] / self.width], [level.shape[0] / self.height]]
+        matrix /= 2**depth
         matrix[:, 2] -= 0.5  # OpenCV puts whole coordinates at pixel centres
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return np.asarray(
-            cv2.warpAffine(level, matrix, (side, side), flags=flags, borderValue=BORDER_BGR)
+            cv2.warpAffine(
+                self._level(depth), matrix, (side, side), flags=flags, borderValue=BORDER_BGR
+            )
         )
 
     def _depth(self, shrink: float) -> int:
@@ -54,8 +56,9 @@ class Pyramid:
 
     def _level(self, depth: int) -> Image:
         if depth not in self._levels:
-            size = (self.width >> depth, self.height >> depth)
-            self._levels[depth] = np.asarray(cv2.resize(self._level(depth - 1), size))
+            width, height = self.width >> depth, self.height >> depth
+            even = self._level(depth - 1)[: 2 * height, : 2 * width]  # so each pixel averages four
+            self._levels[depth] = np.asarray(cv2.resize(even, (width, height)))
         return self._levels[depth]
 
 

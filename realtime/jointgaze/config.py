@@ -59,7 +59,7 @@ class Options(Model):
         description="the folder for compiled engines",
     )
     min_head_score: Probability = Field(
-        default=0.3, description="higher finds fewer false heads, and fewer real ones"
+        default=0.35, description="higher finds fewer false heads, and fewer real ones"
     )
     min_confidence: Probability = Field(
         default=0.25, description="higher reports fewer, surer groups"

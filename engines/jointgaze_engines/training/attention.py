@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 GAZE_STEPS = 3_000
 PJAT_STEPS = 3_000
-JOINT_STEPS = 1_500
+JOINT_STEPS = 2_500
 BATCH = 32
 PEAKS = 5
 LABEL_SIGMA = 0.04
@@ -191,7 +191,7 @@ class Trainer:
                     confidence[i].cpu().numpy(),
                     peaks.members[i].sigmoid().cpu().numpy(),
                 )
-                chosen = choose_groups(sure, membership, least_confidence=0.0)
+                chosen = choose_groups(sure, membership, least_confidence=1e-3)
                 found = [(peaks.points[i, peak].tolist(), set(members)) for peak, members in chosen]
                 scores = [float(sure[peak]) for peak, _ in chosen]
                 scored += zip(scores, match_groups(found, true), strict=True)
@@ -255,7 +255,7 @@ def _group_losses(view: View, truth: Truth, peaks: Peaks) -> Losses:
     overlap = (chosen & members).sum(-1) / (chosen | members).sum(-1).clamp(min=1)
     right = ((RIGHT_WITHIN - gap) / 0.015).sigmoid() * (overlap >= 0.5) * (chosen.sum(-1) >= 2)
     confidence = functional.binary_cross_entropy_with_logits(
-        peaks.confidence, right, reduction="sum"
+        peaks.confidence, right * real, reduction="sum"
     )
 
     aim = truth.points.take_along_dim(nearest[..., None], dim=1)

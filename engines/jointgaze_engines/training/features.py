@@ -103,7 +103,7 @@ def fit_noise(features: list[Features], person: Person) -> float:
         return (gaze.cpu() * truth).sum(1).clamp(-1, 1).acos().rad2deg().mean().item()
 
     wanted = error(True, 0.0)
-    noise = min(np.arange(0, 1.5, 0.05).tolist(), key=lambda n: abs(error(False, n) - wanted))
+    noise = min(np.arange(0, 3, 0.1).tolist(), key=lambda n: abs(error(False, n) - wanted))
     log.info(
         "gaze is off by %.1f degrees in training and %.1f held out: embedding noise %.2f",
         error(False, 0.0), wanted, noise,

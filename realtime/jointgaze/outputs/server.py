@@ -11,6 +11,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from importlib.resources import files
 from urllib.parse import parse_qsl, urlencode
+from weakref import WeakSet
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from websockets.asyncio.server import ServerConnection, serve
@@ -45,6 +46,7 @@ class Server:
         self._access = Access.for_bind(host, token)
         self._registry = registry
         self._closing = False
+        self._connections: WeakSet[ServerConnection] = WeakSet()
         self.hub = Hub(sources)
         self._loop = asyncio.new_event_loop()
         try:
@@ -86,6 +88,8 @@ class Server:
             client.wake.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._server.wait_closed(), CLOSE_SECONDS)
+        for connection in self._connections:  # a polite close would wait for its buffer to drain
+            connection.transport.abort()
         stalled = asyncio.all_tasks() - {asyncio.current_task()}
         for task in stalled:
             task.cancel()
@@ -93,6 +97,7 @@ class Server:
 
     def _route(self, connection: ServerConnection, request: Request) -> Response | None:
         """Answer over HTTP, or return None to let a WebSocket open."""
+        self._connections.add(connection)
         path, query = _parse(request)
 
         def answer(

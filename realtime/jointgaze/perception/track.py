@@ -12,7 +12,9 @@ from jointgaze.perception.detect import Heads
 
 MEMORY_SECONDS = 1.0  # how long a hidden head keeps its id
 REACH = 1.3  # how far a head may be from where it was expected, in its own sizes
-KEEP_SHARE = 0.6  # of the score that starts a track, the share that continues one
+# A video offers a false head many chances, so starting a track takes a higher score than
+# continuing one: this much of the way from the least score to 1.
+START_MARGIN = 0.25
 FOREVER = 10**9
 
 
@@ -21,6 +23,7 @@ class Tracker:
 
     def __init__(self, min_score: float) -> None:
         self._min_score = min_score
+        self._start_score = min_score + START_MARGIN * (1 - min_score)
         self._numbers = itertools.count(1)
         self.reset()
 
@@ -39,7 +42,7 @@ class Tracker:
 
     def update(self, heads: Heads, time: float) -> Heads:
         """The heads that belong to a track, with its id."""
-        heads = heads[heads.scores >= self._min_score * KEEP_SHARE]
+        heads = heads[heads.scores >= self._min_score]
         tracker = self._tracker
         tracker.tracked_objects = [
             t for t in tracker.tracked_objects if time - t.last_detection.data[0] <= MEMORY_SECONDS
@@ -52,7 +55,7 @@ class Tracker:
             index = track.last_detection.data[1]
             if track in self._ids:
                 known[track] = self._ids[track]
-            elif heads.scores[index] >= self._min_score:
+            elif heads.scores[index] >= self._start_score:
                 known[track] = next(self._numbers)
             else:
                 continue
