@@ -41,9 +41,8 @@ def train_person(photos: list[Photo], run: Run) -> Person:
 
     def losses(rng: np.random.Generator) -> Losses:
         picks = rng.choice(len(training), BATCH, p=shares / shares.sum())
-        heads, bodies, truth = _stack(
-            [sample(*training[i], rng) for i in picks.tolist()], run.device
-        )
+        drawn = [training[int(pick)] for pick in picks]
+        heads, bodies, truth = _stack([sample(p, i, rng) for p, i in drawn], run.device)
         logits = model.logits(model.encode(heads, bodies))
         direction, depth, reach, state, action = truth.split([2, 1, 1, 1, 1], dim=1)
         known = direction.norm(dim=1)
