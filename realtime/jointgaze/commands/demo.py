@@ -21,10 +21,10 @@ from jointgaze_engines.pictures import Image
 SIZE = (960, 540)
 RATE = 20
 SHOT_FRAMES = 80
-TILT_DEGREES = 26
-BACKDROP = (40, 40, 55)
+TILT_DEGREES = 14
+BACKDROP = (60, 120, 60)
 BALL_RADIUS = 48
-BALL_HEIGHT = 330
+BALL_HEIGHT = 270
 
 
 def demo(config: Config) -> int:
