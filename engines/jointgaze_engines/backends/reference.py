@@ -12,7 +12,7 @@ from jointgaze_engines.backends.base import Engine, Graph, to_host
 from jointgaze_engines.errors import EngineError
 from jointgaze_engines.networks.graphs import Networks
 
-# Of each output's size. Half precision stays under a fifth of this; a wrong engine is far over.
+# Of each output's size: loose enough for half precision, which the tests confirm.
 TOLERANCE = 0.05
 LEADING_CANDIDATES = 4
 
