@@ -1,57 +1,57 @@
+import json
 import logging
-import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from jointgaze_engines import pictures, spec
+from jointgaze_engines import spec
 from jointgaze_engines.backends import select
 from jointgaze_engines.backends.base import GRAPHS
 from jointgaze_engines.backends.onnx_runtime import OnnxRuntime, OnnxRuntimeEngine
 from jointgaze_engines.backends.pytorch import TorchEngine
 from jointgaze_engines.backends.reference import Reference, drawn_scene
 from jointgaze_engines.errors import EngineError
+from jointgaze_engines.inference import Inference
+from jointgaze_engines.networks import store
 from media import cli
+from parity import assert_alike, findings
 
-WEIGHTS = spec.SHIPPED_WEIGHTS
+SETUP = spec.Setup()
 BY_NAME = {graph.name: graph for graph in GRAPHS}
 
 
 @pytest.fixture(scope="module")
 def reference():
-    return Reference(WEIGHTS)
+    return Reference(SETUP)
 
 
 @pytest.fixture(scope="module")
 def compiled(built_analyzer, cache):
-    return select.load_engines("onnxruntime", WEIGHTS, cache / "jointgaze")
+    return select.load_engines("onnxruntime", SETUP, cache / "jointgaze")
+
+
+@pytest.fixture(scope="module")
+def modules(reference):
+    engines = {name: TorchEngine(reference.networks.module(name), "cpu") for name in BY_NAME}
+    return Inference("reference", SETUP, engines)
 
 
 @pytest.mark.parametrize("people", [1, 2, 13, spec.MAX_PEOPLE])
-def test_compiled_engines_equal_pytorch_for_any_number_of_people(compiled, reference, people):
-    image, boxes = drawn_scene(1280, 720, people)
-    picture = pictures.Pyramid(image)
+def test_compiled_engines_equal_pytorch_for_any_number_of_people(compiled, modules, people):
+    scenes = [drawn_scene(1280, 720, people)]
+    assert_alike(findings(compiled, scenes), findings(modules, scenes), 2e-3)
 
-    def both(name, *inputs):
-        got = getattr(compiled, name)(*inputs)
-        wanted = TorchEngine(reference.networks.module(name), "cpu")(*inputs)
-        leading = slice(2 if name == "groups" else None)  # faint peaks can swap places
-        for ours, theirs in zip(got, wanted, strict=True):
-            np.testing.assert_allclose(ours[:, leading], theirs[:, leading], atol=2e-3)
-        return got
 
-    (traits,) = both("person", *pictures.person_input(picture, boxes))
-    (features,) = both("scene", pictures.scene_input(picture))
-    seen = features, boxes[None], traits[None]
-    shape = pictures.stretch(1280, 720)[None], spec.one_hot_scene("room")
-    *looks, joint, tokens, h_at = both("gaze", *seen, np.zeros((1, 8, 3), np.float32), *shape)
-    (h_f,) = both("heatmap", joint, h_at, shape[1])
-    both("groups", *seen, *shape, *looks, joint, tokens, h_f)
+def test_a_padded_batch_equals_its_pictures_one_by_one(modules):
+    scenes = [drawn_scene(640, 360, 5), drawn_scene(300, 400, 2), drawn_scene(640, 360, 1)]
+    assert_alike(findings(modules, scenes), [findings(modules, [s])[0] for s in scenes], 1e-3)
 
 
 @pytest.mark.parametrize("name", ["detector", "person", "scene"])
@@ -63,7 +63,7 @@ def test_half_precision_passes_the_check(reference, name):
 @pytest.mark.parametrize("fault", [lambda x: x * 1.2, lambda x: x * np.nan, lambda x: x[..., :-1]])
 def test_a_wrong_engine_fails_the_check(compiled, reference, name, fault):
     with pytest.raises(EngineError, match="disagrees"):
-        reference.check(BY_NAME[name], lambda *x: list(map(fault, getattr(compiled, name)(*x))))
+        reference.check(BY_NAME[name], lambda *x: list(map(fault, compiled.engines[name](*x))))
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def wrong_onnx_runtime(monkeypatch, compiled, cache, tmp_path):
 
 def test_auto_says_so_and_takes_the_next_back_end(wrong_onnx_runtime, caplog):
     with caplog.at_level(logging.INFO):
-        assert select.load_engines("auto", WEIGHTS, wrong_onnx_runtime).backend == "torch (cpu)"
+        assert select.load_engines("auto", SETUP, wrong_onnx_runtime).backend == "torch (cpu)"
     assert caplog.messages[0] == "back end: onnxruntime"
     assert "detector engine disagrees with PyTorch" in caplog.messages[1]
     assert not list(wrong_onnx_runtime.glob("*.checked"))
@@ -87,22 +87,22 @@ def test_auto_says_so_and_takes_the_next_back_end(wrong_onnx_runtime, caplog):
 
 def test_a_back_end_asked_for_by_name_is_an_error(wrong_onnx_runtime):
     with pytest.raises(EngineError, match="onnxruntime cannot be used: its detector engine"):
-        select.load_engines("onnxruntime", WEIGHTS, wrong_onnx_runtime)
+        select.load_engines("onnxruntime", SETUP, wrong_onnx_runtime)
     with pytest.raises(EngineError, match="needs an NVIDIA GPU"):
-        select.load_engines("tensorrt", WEIGHTS, wrong_onnx_runtime)
+        select.load_engines("tensorrt", SETUP, wrong_onnx_runtime)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_auto_goes_through_gpu_back_ends_that_cannot_load(monkeypatch, compiled, cache, caplog):
     monkeypatch.setattr(select, "has_gpu", lambda: True)
-    assert select.load_engines("auto", WEIGHTS, cache / "jointgaze").backend == "onnxruntime"
+    assert select.load_engines("auto", SETUP, cache / "jointgaze").backend == "onnxruntime"
     failed = [m.partition(" cannot")[0] for m in caplog.messages if "trying the next" in m]
     assert failed == ["back end tensorrt", "back end torch (cuda)"]
 
 
 def test_the_cache_follows_the_weights_and_mends_damage(tmp_path):
-    weights, graph = shutil.copytree(WEIGHTS, tmp_path / "weights"), BY_NAME["heatmap"]
-    backend = OnnxRuntime(weights, tmp_path)
+    weights, graph = shutil.copytree(SETUP.weights, tmp_path / "weights"), BY_NAME["heatmap"]
+    backend = OnnxRuntime(spec.Setup(weights), tmp_path)
     backend.engine(graph)
     first = backend.build(graph)
     whole = first.read_bytes()
@@ -110,11 +110,11 @@ def test_the_cache_follows_the_weights_and_mends_damage(tmp_path):
     backend.engine(graph)
     assert first.read_bytes() == whole
 
-    tensors = load_file(weights / "attention.safetensors")
+    tensors = load_file(weights / "fast-attention.safetensors")
     tensors["heatmap.fusion"] = tensors["heatmap.fusion"] * 2
-    save_file(tensors, weights / "changed", {"format": "1"})
-    (weights / "changed").replace(weights / "attention.safetensors")
-    assert OnnxRuntime(weights, tmp_path).build(graph) != first
+    save_file(tensors, weights / "changed", {"format": store.FORMAT})
+    (weights / "changed").replace(weights / "fast-attention.safetensors")
+    assert OnnxRuntime(spec.Setup(weights), tmp_path).build(graph) != first
 
 
 def test_cached_cpu_engines_run_without_pytorch(compiled):
@@ -132,12 +132,14 @@ def test_tensorrt_builds_every_network(tmp_path):
     assert done.returncode == 0, done.stderr
     built = {path.name.partition("-")[0]: path.stat().st_size for path in tmp_path.glob("*.engine")}
     assert built.keys() == BY_NAME.keys()
-    stored = spec.weights_file(WEIGHTS, "backbone").stat().st_size
-    assert 0.9 < built["scene"] / stored < 1.4  # the weights are stored in fp16 too
+    stored = 2 * spec.SHIPPED_VIT.stat().st_size
+    assert 0.9 < built["scene"] / stored < 1.4  # two bytes a weight, where the file has one
 
 
-@pytest.mark.parametrize("backend", ["tensorrt", "torch"])
-def test_gpu_engines_pass_their_check(backend, tmp_path):
-    if not torch.cuda.is_available() and "FAIL_WITHOUT_CUDA" not in os.environ:
-        pytest.skip("needs a CUDA GPU")
-    assert select.load_engines(backend, WEIGHTS, tmp_path).backend in ("tensorrt", "torch (cuda)")
+def test_torch_tensorrt_has_a_converter_for_every_operator():
+    if not find_spec("torch_tensorrt"):
+        pytest.skip("needs torch-tensorrt-rtx")
+    printed = subprocess.check_output(
+        [sys.executable, Path(__file__).with_name("coverage_probe.py")]
+    )
+    assert json.loads(printed.splitlines()[-1]) == {name: [] for name in BY_NAME}

@@ -155,11 +155,11 @@ def test_a_slow_reader_gets_the_newest_frame_and_every_notice():
         yield offline
         read.set()
 
-    items = newest(captured(), threading.Event(), dropped.append)
-    assert next(items) == online
+    items = newest([captured()], 8, threading.Event(), dropped.append)
+    assert next(items) == [online]
     taken.set()
     read.wait()
-    last, notice = items
+    ((last, notice),) = items
     assert (last.index, last.restart, notice, len(dropped)) == (4, True, offline, 4)
 
 
@@ -189,3 +189,21 @@ def test_a_huge_photo_is_refused_from_its_header(tmp_path, side):
     Image.new("1", (side, side)).save(tmp_path / "a.png")
     with pytest.raises(JointgazeError, match="120 megapixels"):
         resolve(tmp_path / "a.png")
+
+
+def test_live_sources_take_turns_however_fast_one_is():
+    stop, ready = threading.Event(), threading.Barrier(3)
+
+    def camera(name, count):
+        yield from (Frame(name, index, 0, None) for index in range(count))
+        ready.wait()
+
+    def first():
+        yield SourceChange(0, "gate", "online")
+
+    batches = newest([first(), camera("quick", 500), camera("slow", 1)], 1, stop, id)
+    taken = next(batches)
+    ready.wait()
+    taken += itertools.chain.from_iterable(batches)
+    newest_of = {item.source: item.index for item in taken if isinstance(item, Frame)}
+    assert newest_of == {"quick": 499, "slow": 0} and len(taken) <= 4

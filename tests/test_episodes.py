@@ -131,7 +131,7 @@ def test_any_candidates_give_one_end_for_each_start_and_disjoint_groups(seed):
 def follow(path, rate, seconds=1):
     follower = Follower(2 * OPTIONS.smoothing_seconds)
     times = np.arange(seconds * rate) / rate
-    return times, np.array([follower.update(np.array(path(t), np.float32), t) for t in times])
+    return times, np.array([follower.update(list(path(t)), t) for t in times])
 
 
 @pytest.mark.parametrize("rate", RATES)

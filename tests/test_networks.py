@@ -4,24 +4,24 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from jointgaze_engines import spec
-from jointgaze_engines.backends.reference import Reference
+from jointgaze_engines.backends.reference import Reference, drawn_scene
 from jointgaze_engines.errors import EngineError
 from jointgaze_engines.groups import choose_groups
 from jointgaze_engines.networks import store
 from jointgaze_engines.networks.attention import Attention, mean_map
-from jointgaze_engines.networks.scene import View
+from jointgaze_engines.networks.decoder import View
+from jointgaze_engines.networks.scene import Scene
 
 
 @pytest.fixture(scope="module")
 def model():
-    return store.load(Attention, spec.SHIPPED_WEIGHTS)
+    return store.load(Attention, spec.SHIPPED_WEIGHTS, spec.FAST)
 
 
 @pytest.fixture(scope="module")
 def view():
-    inputs, _ = Reference(spec.SHIPPED_WEIGHTS).examples[0]["gaze"]
-    features, heads, traits, balls, stretch, scene = map(torch.from_numpy, inputs)
-    return View(features, heads, traits, torch.ones(heads.shape[:2]), balls, stretch, scene)
+    inputs, _ = Reference(spec.Setup()).examples[0]["gaze"]
+    return View(*map(torch.from_numpy, inputs))
 
 
 def attend(model, view):
@@ -88,11 +88,21 @@ def test_the_weights_fit_the_wheels_budget():
 
 
 def test_weights_that_do_not_match_are_refused(tmp_path):
-    tensors = load_file(spec.weights_file(spec.SHIPPED_WEIGHTS, "attention"))
-    save_file(tensors, tmp_path / "attention.safetensors", {"format": "99"})
+    tensors = load_file(spec.weights_file(spec.SHIPPED_WEIGHTS, "attention", spec.FAST))
+    save_file(tensors, tmp_path / "fast-attention.safetensors", {"format": "99"})
     with pytest.raises(EngineError, match="format 99"):
-        store.load(Attention, tmp_path)
+        store.load(Attention, tmp_path, spec.FAST)
     del tensors["heatmap.fusion"]
-    save_file(tensors, tmp_path / "attention.safetensors", {"format": store.FORMAT})
+    save_file(tensors, tmp_path / "fast-attention.safetensors", {"format": store.FORMAT})
     with pytest.raises(EngineError, match=r"heatmap\.fusion"):
-        store.load(Attention, tmp_path)
+        store.load(Attention, tmp_path, spec.FAST)
+
+
+def test_merged_adapters_change_nothing():
+    scene = store.restore(Scene(spec.FAST), spec.SHIPPED_WEIGHTS).eval()
+    picture = torch.from_numpy(drawn_scene(224, 224, 2)[0])[None]
+    assert all(adapter.up.any() for adapter in scene.backbone.adapters)
+    with torch.no_grad():
+        adapted = scene(picture)
+        scene.backbone.merge()
+        torch.testing.assert_close(scene(picture), adapted, atol=2e-3, rtol=0)

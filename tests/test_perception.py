@@ -8,7 +8,7 @@ import pytest
 import jointgaze
 from jointgaze.commands.demo import sample_photo
 from jointgaze.perception.cuts import CutDetector
-from jointgaze.perception.detect import Heads
+from jointgaze.perception.heads import Heads
 from jointgaze.perception.track import Tracker
 from jointgaze_engines.pictures import Pyramid
 from jointgaze_engines.scoring import match_heads
@@ -17,7 +17,7 @@ from jointgaze_engines.scoring import match_heads
 def heads(*rows):
     """From (x, y, score)."""
     rows = np.array(rows, np.float32).reshape(-1, 3)
-    return Heads.ranked(np.hstack([rows[:, :2] - 0.03, rows[:, :2] + 0.03]), rows[:, 2])
+    return Heads.ranked(np.hstack([rows[:, :2] - 0.03, rows[:, :2] + 0.03]), rows[:, 2], 0)
 
 
 @pytest.mark.parametrize("rate", [10, 60])
@@ -50,7 +50,7 @@ def test_a_faint_head_continues_a_track_but_does_not_start_one():
 
 def cuts(images):
     detector = CutDetector()
-    return [index for index, image in enumerate(images) if detector.update(Pyramid(image))]
+    return [index for index, image in enumerate(images) if detector.update(image)]
 
 
 def test_a_change_of_shot_is_a_cut_even_through_black():
@@ -86,8 +86,8 @@ def test_a_yolo_box_checkpoint_needs_a_head_class(built_analyzer, tmp_path, name
         branch[-1].bias.data[3] = 2.0
     model.save(tmp_path / "boxes.pt")
     if accepted:
-        found, _ = YoloDetector(tmp_path / "boxes.pt", "room")(Pyramid(sample_photo("bus")))
-        assert len(found) and found.xyxy.min() >= 0 and found.xyxy.max() <= 1
+        found = YoloDetector(tmp_path / "boxes.pt", "room")(Pyramid(sample_photo("bus")))
+        assert len(found.xyxy) and found.xyxy.min() >= 0 and found.xyxy.max() <= 1
     else:
         with pytest.raises(jointgaze.JointgazeError, match="no class named head"):
             YoloDetector(tmp_path / "boxes.pt", "room")

@@ -34,10 +34,10 @@ def test_shrinking_does_not_alias():
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1280, 720), (720, 1280), (10_000, 20), (7680, 4320)])
-@pytest.mark.parametrize("scene", spec.SCENES)
-def test_detector_sizes_stay_within_the_engines_range(size, scene):
+@pytest.mark.parametrize("pixels", [spec.FAST.room_pixels, spec.ACCURATE.sports_pixels])
+def test_detector_sizes_stay_within_the_engines_range(size, pixels):
     least, most = spec.DETECTOR_SIDES
-    assert all(least <= s <= most and s % 32 == 0 for s in pictures.detector_size(*size, scene))
+    assert all(least <= s <= most and s % 32 == 0 for s in pictures.detector_size(*size, pixels))
 
 
 def test_boxes_and_circles_are_inverse():

@@ -17,14 +17,16 @@ def fit_line(out, seed=0, stop_after=None):
     torch.manual_seed(0)
     model, calls = nn.Sequential(nn.Dropout(0.1), nn.Linear(2, 1)), []
 
-    def losses(rng):
+    def draw(rng):
+        return [rng.normal(size=(64, 2)).astype("float32")]
+
+    def losses(x):
         calls.append(1)
         if len(calls) == stop_after:
             raise KeyboardInterrupt
-        x = torch.tensor(rng.normal(size=(64, 2)), dtype=torch.float32)
         return {"error": (model(x)[:, 0] - x @ torch.tensor([1.0, -2.0])).square().mean()}
 
-    fit("line", model, losses, dict, Schedule(100, 0.1, 0.0), Run(out, seed))
+    fit("line", model, draw, losses, dict, Schedule(100, 0.1, 0.0), Run(out, seed))
     return model[1].weight[0].tolist(), len(calls)
 
 
@@ -63,9 +65,9 @@ def labels(analyzer, pair, tmp_path):
 def test_train_writes_weights_that_run(labels, pair, tmp_path, capsys):
     out = tmp_path / "tuned"
     assert main(["train", str(labels), "--out", str(out), "--length", "0.3"]) == 0
-    for name in ("detector", "person", "attention"):
+    for name in spec.NETWORKS:
         tuned, shipped = (
-            spec.weights_file(f, name).read_bytes() for f in (out, spec.SHIPPED_WEIGHTS)
+            spec.weights_file(f, name, spec.FAST).read_bytes() for f in (out, spec.SHIPPED_WEIGHTS)
         )
         assert tuned != shipped
     assert len(jointgaze.Analyzer(weights=out, backend="torch").process(pair).people) == 2

@@ -2,6 +2,7 @@
 
 import gzip
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
@@ -12,23 +13,25 @@ from jointgaze_engines.errors import EngineError
 # Labels may overhang the picture a little, but one in pixels is a mistake.
 Coordinate = Annotated[float, Field(ge=-1, le=2)]
 Point = tuple[Coordinate, Coordinate]
+Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
 
 class PersonLabel(BaseModel):
-    head: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
-    state: str | None = Field(None, pattern=f"^({'|'.join(spec.STATES)})$")
-    action: str | None = Field(None, pattern=f"^({'|'.join(spec.ACTIONS)})$")
-    toward_camera: int | None = Field(None, ge=-2, le=2)
+    head: Box
+    state: str | None = Field(default=None, pattern=f"^({'|'.join(spec.STATES)})$")
+    action: str | None = Field(default=None, pattern=f"^({'|'.join(spec.ACTIONS)})$")
+    toward_camera: int | None = Field(default=None, ge=-2, le=2)
     direction: Point | None = None
     point: Point | None = None
-    points: list[Point] = []  # from several labellers; for evaluation
+    points: list[Point] = []  # from several labellers
     target: str | None = None
 
     @property
-    def is_complete(self) -> bool:
-        """Whether it has all that the gaze networks train on."""
-        known = None not in (self.state, self.action, self.toward_camera)
-        return known and (self.state != "inside" or self.point is not None)
+    def gaze_point(self) -> Point | None:
+        if self.point or not self.points:
+            return self.point
+        x, y = (fmean(values) for values in zip(*self.points, strict=True))
+        return x, y
 
 
 class GroupLabel(BaseModel):
@@ -41,14 +44,17 @@ class Label(BaseModel):
     source: str = ""  # a folder that holds `image`
     video: str | None = None
     index: int = 0
+    clip: str | None = None  # names the video that `image` is a frame of
     width: PositiveInt
     height: PositiveInt
     scene: Literal["room", "sports"] = "room"
     all_heads: bool = False
     people: list[PersonLabel] = []
     groups: list[GroupLabel] | None = None  # None if nobody looked for them
-    ball: Point | None = None  # the one in play; for evaluation
+    ball: Point | None = None  # the one in play
     balls: list[Point] = []
+    players: list[Box] = []  # every player's body; anyone else is a spectator
+    earlier: tuple[str, str] | None = None  # the two frames before `image`, the nearer first
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,6 +1,8 @@
 """Cuts a picture into the networks' inputs, the same way in training and in use."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -12,9 +14,9 @@ Image = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
 BORDER_BGR = (104, 116, 124)  # ImageNet's mean colour, which the networks normalise to zero
-HEAD_SPAN = 1.45  # side of the head crop, in head heights
-BODY_SPAN = 5.5
-BODY_DROP = 1.5  # how far the body crop's centre lies below the head's
+# From a head's (x, y, height) to a crop's (x, y, span). The body's centre lies 1.5 heads lower.
+HEAD_SQUARE = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1.45]], np.float32)
+BODY_SQUARE = np.array([[1, 0, 0], [0, 1, 0], [0, 1.5, 5.5]], np.float32)
 
 
 class Pyramid:
@@ -62,9 +64,9 @@ class Pyramid:
         return self._levels[depth]
 
 
-def detector_size(width: int, height: int, scene: str) -> tuple[int, int]:
+def detector_size(width: int, height: int, pixels: int) -> tuple[int, int]:
     """The width and height at which the detector sees a picture: multiples of its stride."""
-    scale = math.sqrt(spec.DETECTOR_PIXELS[scene] / (width * height))
+    scale = math.sqrt(pixels / (width * height))
     least, most = spec.DETECTOR_SIDES
     across, down = (
         min(max(round(side * scale / 32) * 32, least), most) for side in (width, height)
@@ -72,21 +74,37 @@ def detector_size(width: int, height: int, scene: str) -> tuple[int, int]:
     return across, down
 
 
-def detector_input(picture: Pyramid, scene: str) -> Image:
-    return picture.resized(*detector_size(picture.width, picture.height, scene))[None]
+@dataclass(frozen=True)
+class Cutouts:
+    """Parts of pictures, at one size: a network's input, before the host or a GPU cuts it."""
+
+    pictures: Sequence[Pyramid]
+    size: tuple[int, int]
+    squares: Floats | None = None  # the centre and span of each; without them, whole pictures
+
+    def cut(self) -> Image:
+        if self.squares is None:
+            return np.stack([picture.resized(*self.size) for picture in self.pictures])
+        rows = zip(self.pictures, self.squares.tolist(), strict=True)
+        return np.stack([p.crop(x, y, span, self.size[0]) for p, (x, y, span) in rows])
 
 
-def scene_input(picture: Pyramid) -> Image:
-    return picture.resized(spec.SCENE_SIDE, spec.SCENE_SIDE)[None]
+def person_cutouts(pictures: Sequence[Pyramid], circles: Floats, tier: spec.Tier) -> list[Cutouts]:
+    """The head crops and the body crops, for a picture and a head's circle in each row."""
+    return [
+        Cutouts(pictures, (side, side), circles @ placing)
+        for side, placing in ((tier.head_crop, HEAD_SQUARE), (tier.body_crop, BODY_SQUARE))
+    ]
 
 
 def person_crops(
-    picture: Pyramid, x: float, y: float, size: float, radians: float = 0.0
+    picture: Pyramid, tier: spec.Tier, x: float, y: float, size: float, radians: float = 0.0
 ) -> tuple[Image, Image]:
-    """The head crop and the body crop for a head `size` pixels tall, centred on pixel (x, y)."""
+    """The same for one head, `size` pixels tall and centred on pixel (x, y), but turned."""
+    head, body = (((x, y, size) @ placing).tolist() for placing in (HEAD_SQUARE, BODY_SQUARE))
     return (
-        picture.crop(x, y, HEAD_SPAN * size, spec.HEAD_CROP, radians),
-        picture.crop(x, y + BODY_DROP * size, BODY_SPAN * size, spec.BODY_CROP, radians),
+        picture.crop(head[0], head[1], head[2], tier.head_crop, radians),
+        picture.crop(body[0], body[1], body[2], tier.body_crop, radians),
     )
 
 
@@ -96,13 +114,6 @@ def head_circles(xyxy: Floats, width: int, height: int) -> Floats:
     extent = pixels[:, 2:] - pixels[:, :2]
     size = np.maximum(extent[:, 0] / spec.HEAD_ASPECT, extent[:, 1])
     return np.column_stack([pixels[:, :2] + extent / 2, size])
-
-
-def person_input(picture: Pyramid, xyxy: Floats) -> tuple[Image, Image]:
-    """The head crops and the body crops for at least one head box in 0..1."""
-    circles = head_circles(xyxy, picture.width, picture.height).tolist()
-    heads, bodies = zip(*(person_crops(picture, *circle) for circle in circles), strict=True)
-    return np.stack(heads), np.stack(bodies)
 
 
 def head_boxes(circles: Floats, width: int, height: int) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jointgaze.analysis import STAGES, Analysis, Shared, Work
+from jointgaze.analysis import Analysis, Memory, Work
 from jointgaze.attention.ledger import Ledger
 from jointgaze.capture.frame import Frame, check_size
 from jointgaze.capture.resolve import resolve_sources
@@ -28,15 +28,15 @@ class Analyzer:
     """
 
     def __init__(self, *, source: str = "camera0", **options: Any) -> None:
-        self._shared = Shared(Options.parse(options))
+        self._analysis = Analysis(Options.parse(options))
         self._source = source
         self._ledger = Ledger()
-        self._analysis = Analysis(self._shared)
+        self._memory = Memory(self._analysis)
         self._index, self._time = 0, -math.inf
 
     @property
     def backend(self) -> str:
-        return self._shared.engines.backend
+        return self._analysis.inference.backend
 
     def process(self, image: Image, time: float | None = None) -> Result:
         """Analyse a BGR picture: a video's frame at `time` seconds, or without one, a photo."""
@@ -62,14 +62,14 @@ class Analyzer:
         seconds = 0.0 if time is None else self._time
         frame = Frame(self._source, self._index, seconds, lambda: image, still=time is None)
         self._index += 1
-        work = Work(frame, self._analysis)
-        for stage in STAGES.values():
-            stage(work)
+        work = Work(frame, Memory(self._analysis) if frame.still else self._memory)
+        for stage in self._analysis.stages.values():
+            stage([work])
         return work.result if frame.still else self._ledger.record(work.result, work.cut)
 
     def finish(self) -> list[Episode]:
         """End the video, and return the ends of its open episodes. Another video may follow."""
-        self._analysis = Analysis(self._shared)
+        self._memory = Memory(self._analysis)
         self._index, self._time = 0, -math.inf
         return self._ledger.end(self._source, "finished")
 
@@ -89,7 +89,7 @@ def stream(source: str | int | os.PathLike[str], **options: Any) -> Generator[Re
     parsed = StreamOptions.parse(options)
     url = str(source) if isinstance(source, int) else os.fspath(source)
     (resolved,) = resolve_sources([SourceConfig(url=url)], parsed)
-    return _results(resolved, Flow([resolved], Shared(parsed), Metrics()))
+    return _results(resolved, Flow([resolved], Analysis(parsed), Metrics()))
 
 
 def _results(source: Source, flow: Flow) -> Generator[Result, None, None]:

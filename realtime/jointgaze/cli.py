@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -11,10 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from jointgaze.config import DEFAULT_PORT, Config, Options, read_config
+from jointgaze.config import DEFAULT_PORT, Config, Options, StreamOptions, read_config
 from jointgaze.errors import JointgazeError
 from jointgaze_engines.errors import EngineError
-from jointgaze_engines.spec import SHIPPED_WEIGHTS
+from jointgaze_engines.spec import SHIPPED_WEIGHTS, TIERS
 
 RUN_OPTIONS = [
     *(
@@ -51,7 +52,7 @@ def _run(arguments: dict[str, Any]) -> int:
     config = _config(arguments)
     from jointgaze.commands.run import run
 
-    return run(config, [path for path in (config_file, config.detector) if path])
+    return run(config, [path for path in (config_file, config.detector, config.gaze_model) if path])
 
 
 def _demo(arguments: dict[str, Any]) -> int:
@@ -65,26 +66,30 @@ def _build(arguments: dict[str, Any]) -> int:
     config = _config(arguments)
     from jointgaze_engines.backends.select import build_engines
 
-    for path in build_engines(config.backend, config.weights, config.cache):
+    for path in build_engines(config.backend, config.setup, config.cache):
         print(path)
     return 0
 
 
 def _train(arguments: dict[str, Any]) -> int:
+    from jointgaze_engines.layouts import read_dataset
     from jointgaze_engines.training.loop import Run
     from jointgaze_engines.training.run import train
 
-    labels, photos = arguments.pop("labels"), arguments.pop("photos")
-    train(labels, photos or labels.parent, Run(**arguments))
+    labels, folder = read_dataset(arguments.pop("labels"), "train")
+    folder, tier = arguments.pop("photos") or folder, TIERS[arguments.pop("quality")]
+    train(labels, folder, Run(tier=tier, **arguments))
     return 0
 
 
 def _eval(arguments: dict[str, Any]) -> int:
-    labels, folder = arguments.pop("labels"), arguments.pop("photos")
+    path, photos = arguments.pop("labels"), arguments.pop("photos")
     config = _config(arguments)
     from jointgaze.commands.evaluate import evaluate
+    from jointgaze_engines.layouts import read_dataset
 
-    print(json.dumps(evaluate(labels, folder or labels.parent, config)))
+    labels, folder = read_dataset(path, "test")
+    print(json.dumps(evaluate(labels, photos or folder, config)))
     return 0
 
 
@@ -128,12 +133,14 @@ def _parser() -> argparse.ArgumentParser:
         help="a video file or URL, a photo, a folder of photos, a camera index or device, rtsp://...",
     )  # fmt: skip
     command(_demo, "run on a built-in clip, with the viewer", RUN_OPTIONS)
-    command(_build, "compile the engines ahead of time", ["backend", "cache", "weights"])
-
-    bench = command(
-        _bench, "time the pipeline on a video", ["realtime", "loop", *Options.model_fields]
+    command(
+        _build,
+        "compile the engines ahead of time",
+        ["backend", "cache", "weights", "quality", "scene", "gaze_model"],
     )
-    bench.add_argument("sources", nargs=1, metavar="SOURCE")
+
+    bench = command(_bench, "time the pipeline on a video", StreamOptions.model_fields)
+    bench.add_argument("sources", nargs="+", metavar="SOURCE")
     bench.add_argument(
         "--count", type=int, default=1000, metavar="N", help="stop after N frames (default: 1000)"
     )
@@ -142,7 +149,10 @@ def _parser() -> argparse.ArgumentParser:
     train = command(_train, "train the networks; run it again to resume")
     for sub in (evaluate, train):
         sub.add_argument(
-            "labels", type=Path, metavar="LABELS", help="JSON lines, a picture on each"
+            "labels",
+            type=Path,
+            metavar="LABELS",
+            help="JSON lines, or a GazeFollow, VideoCoAtt or Volleyball folder",
         )
         sub.add_argument(
             "--photos",
@@ -161,9 +171,17 @@ def _parser() -> argparse.ArgumentParser:
         "--from-scratch", dest="start", action="store_const", const=None, default=SHIPPED_WEIGHTS,
         help="start from the hub's backbones, not from the weights in the package",
     )  # fmt: skip
+    train.add_argument("--quality", choices=TIERS, default="fast", help="which networks to train")
     train.add_argument("--seed", type=int, default=0)
     train.add_argument("--length", type=float, default=1.0, help="multiplies the number of steps")
     train.add_argument("--device", default="cpu", help="a PyTorch device, such as cuda")
+    train.add_argument(
+        "--adapt", action="store_true", help="also train the scene backbone's adapters; for a GPU"
+    )
+    train.add_argument("--workers", type=int, default=0, help="processes that prepare batches")
+    train.add_argument(
+        "--minutes", type=float, default=math.inf, help="fit each stage into this time"
+    )
     return parser
 
 

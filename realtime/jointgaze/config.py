@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from jointgaze.errors import JointgazeError
-from jointgaze_engines.spec import SHIPPED_WEIGHTS
+from jointgaze_engines.spec import SHIPPED_WEIGHTS, TIERS, Setup
 
 DEFAULT_PORT = 8470
 
@@ -42,14 +42,20 @@ class Options(Model):
     """How pictures are analysed."""
 
     scene: Literal["room", "sports"] = Field(
-        default="room", description="sports looks for smaller heads, and has its own fusion weights"
+        default="room",
+        description="sports follows the ball and the players, and leaves out the crowd",
     )
-    quality: Literal["fast"] = Field(default="fast", description="the networks in the package")
-    backend: Literal["auto", "tensorrt", "torch", "onnxruntime"] = Field(
-        default="auto", description="what runs the networks"
+    quality: Literal["fast", "accurate"] = Field(
+        default="fast", description="accurate downloads DINOv2-base, and wants a GPU"
     )
+    backend: Literal[
+        "auto", "tensorrt", "torch", "torch-inductor", "torch-tensorrt", "onnxruntime"
+    ] = Field(default="auto", description="what runs the networks")
     detector: Location | None = Field(
         default=None, description="an Ultralytics pose or head checkpoint to find heads with"
+    )
+    gaze_model: Location | None = Field(
+        default=None, description="a Gaze-LLE checkpoint to make each person's heatmap with"
     )
     weights: Location = Field(
         default=SHIPPED_WEIGHTS, description="a folder that `jointgaze train` wrote"
@@ -78,10 +84,17 @@ class Options(Model):
         description="how long scene features are reused; lower is slower, but fresher",
     )
 
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.weights, TIERS[self.quality], self.scene, self.gaze_model)
+
 
 class StreamOptions(Options):
     realtime: bool = Field(default=False, description="play a file as if it were a camera")
     loop: bool = Field(default=False, description="start a file again when it ends")
+    hardware_video: bool = Field(
+        default=False, description="decode with NVDEC, and encode with NVENC if the card has it"
+    )
 
 
 class SourceConfig(Model):

@@ -31,37 +31,33 @@ class Axis:
     most: int
 
 
-PEOPLE = Axis("people", 1, 8, spec.MAX_PEOPLE)
+PICTURES = Axis("pictures", 1, 1, spec.GPU_BATCH)
+CROPS = Axis("crops", 1, 16, spec.GPU_BATCH * spec.MAX_PEOPLE)
+PEOPLE = Axis("people", 1, 16, spec.MAX_PEOPLE)
 ROWS = Axis("rows", spec.DETECTOR_SIDES[0], 288, spec.DETECTOR_SIDES[1])
 COLUMNS = Axis("columns", spec.DETECTOR_SIDES[0], 512, spec.DETECTOR_SIDES[1])
 
 
 @dataclass(frozen=True)
 class Graph:
+    """`networks/graphs.py` gives each one's inputs and outputs."""
+
     name: str
-    weights: tuple[str, ...]
-    axes: dict[int, dict[int, Axis]] = field(default_factory=dict)  # by input, then dimension
+    first: Axis = PICTURES  # of every input
+    others: dict[int, tuple[Axis, ...]] = field(default_factory=dict)  # the next ones, by input
     ranked: bool = False  # outputs are candidates, best first, whose order rounding can change
+
+    def axes(self, number: int, batched: bool) -> dict[int, Axis]:
+        """An input's varying dimensions. Unless `batched`, there is always one picture."""
+        axes = enumerate((self.first, *self.others.get(number, ())))
+        return {index: axis for index, axis in axes if batched or axis is not PICTURES}
 
 
 GRAPHS = (
-    Graph("detector", ("detector",), {0: {1: ROWS, 2: COLUMNS}}, ranked=True),
-    Graph("person", ("person",), {i: {0: PEOPLE} for i in (0, 1)}),
-    Graph("scene", ("backbone", "attention")),
-    Graph("gaze", ("attention",), {i: {1: PEOPLE} for i in (1, 2)}),
-    Graph("heatmap", ("attention",)),
-    Graph("groups", ("attention",), {i: {1: PEOPLE} for i in (1, 2, 5, 6, 7, 8, 10)}, ranked=True),
+    Graph("detector", others=dict.fromkeys((0, 1), (ROWS, COLUMNS)), ranked=True),
+    Graph("person", CROPS),
+    Graph("scene"),
+    Graph("gaze", others=dict.fromkeys((1, 2, 3), (PEOPLE,))),
+    Graph("heatmap"),
+    Graph("groups", others=dict.fromkeys((1, 2, 3, 7, 8, 9, 10, 11, 13), (PEOPLE,)), ranked=True),
 )
-
-
-@dataclass(frozen=True)
-class Engines:
-    """Every graph on one back end; `networks/graphs.py` gives their inputs and outputs."""
-
-    backend: str
-    detector: Engine
-    person: Engine
-    scene: Engine
-    gaze: Engine
-    heatmap: Engine
-    groups: Engine

@@ -19,17 +19,15 @@ log = logging.getLogger(__name__)
 
 
 class Backend(ABC):
-    name: str
-
-    def __init__(self, weights: Path, cache: Path) -> None:
-        self.weights, self.cache = weights, cache
+    def __init__(self, setup: spec.Setup, cache: Path) -> None:
+        self.setup, self.cache = setup, cache
 
     @cached_property
     def reference(self) -> "Reference":
         # Imported late: PyTorch takes seconds to load, and a cached CPU engine does without it.
         from jointgaze_engines.backends.reference import Reference
 
-        return Reference(self.weights)
+        return Reference(self.setup)
 
     @abstractmethod
     def engine(self, graph: Graph) -> Engine:
@@ -78,8 +76,9 @@ class CompiledBackend(Backend):
     def _key(self, graph: Graph) -> str:
         package = Path(spec.__file__).parent
         code = [package / "spec.py", *sorted(package.glob("networks/*.py"))]
-        files = [*code, *(spec.weights_file(self.weights, name) for name in graph.weights)]
-        parts = [self.toolchain(), repr(graph), *map(_digest, files)]
+        files = [*code, package / "backends/export.py", *self.setup.files(graph.name)]
+        sports = graph.name == "detector" and self.setup.scene == "sports"
+        parts = [self.toolchain(), repr(graph), str(sports), *map(_digest, files)]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 

@@ -25,7 +25,6 @@ class OnnxRuntimeEngine:
 
 
 class OnnxRuntime(CompiledBackend):
-    name = "onnxruntime"
     suffix = ".onnx"
 
     def toolchain(self) -> str:

@@ -1,15 +1,15 @@
 """The PyTorch modules on a seeded test picture: what engines are built from and checked against."""
 
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
 import torch
 
-from jointgaze_engines import pictures, spec
-from jointgaze_engines.backends.base import Engine, Graph, to_host
+from jointgaze_engines import motion, pictures, spec
+from jointgaze_engines.backends.base import GRAPHS, Engine, Graph, to_host
 from jointgaze_engines.errors import EngineError
+from jointgaze_engines.inference import Inference, Sight
 from jointgaze_engines.networks.graphs import Networks
 
 # Of each output's size: loose enough for half precision, which the tests confirm.
@@ -41,13 +41,13 @@ def drawn_scene(width: int, height: int, people: int) -> tuple[pictures.Image, p
 
 
 class Reference:
-    def __init__(self, weights: Path) -> None:
-        self.networks = Networks(weights)
+    def __init__(self, setup: spec.Setup) -> None:
+        self.networks = Networks(setup)
 
     @cached_property
     def examples(self) -> list[dict[str, Example]]:
         """Each graph at two shapes. Export traces the first, so the second proves it flexible."""
-        return [self._run(640, 360, 5, "room"), self._run(300, 400, 1, "sports")]
+        return [self._run(640, 360, 5), self._run(300, 400, 1)]
 
     def check(self, graph: Graph, engine: Engine) -> None:
         """Raise unless the engine agrees with the module."""
@@ -61,7 +61,7 @@ class Reference:
                         f"is off by {error:.0%}"
                     )
 
-    def _run(self, width: int, height: int, people: int, kind: str) -> dict[str, Example]:
+    def _run(self, width: int, height: int, people: int) -> dict[str, Example]:
         examples = {}
 
         @torch.no_grad()
@@ -71,19 +71,15 @@ class Reference:
             examples[graph] = ([np.ascontiguousarray(x) for x in inputs], outputs)
             return outputs
 
+        engines = {graph.name: partial(run, graph.name) for graph in GRAPHS}
+        inference = Inference("reference", self.networks.setup, engines)
         image, boxes = drawn_scene(width, height, people)
-        picture = pictures.Pyramid(image)
-        _, balls = run("detector", pictures.detector_input(picture, "room"))
-        balls = balls[None] / np.array(
-            [*pictures.detector_size(width, height, "room"), 1], np.float32
-        )
-        (traits,) = run("person", *pictures.person_input(picture, boxes))
-        (features,) = run("scene", pictures.scene_input(picture))
-        seen = features, boxes[None], traits[None]
-        stretch, scene = pictures.stretch(width, height)[None], spec.one_hot_scene(kind)
-        *looks, joint, tokens, h_at = run("gaze", *seen, balls, stretch, scene)
-        (h_f,) = run("heatmap", joint, h_at, scene)
-        run("groups", *seen, stretch, scene, *looks, joint, tokens, h_f)
+        picture = inference.picture(image)
+        still = inference.detector_view(picture)
+        moved = motion.motion(still, [np.roll(still, shift, 1) for shift in (2, 4)])
+        ((_, _, balls),) = inference.detect([picture], [moved])
+        (traits,), (features,) = inference.person([picture], [boxes]), inference.scene([picture])
+        inference.attend([Sight(features, boxes, traits, balls, (width, height))])
         return examples
 
 

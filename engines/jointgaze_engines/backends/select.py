@@ -6,9 +6,11 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from jointgaze_engines.backends.base import GRAPHS, Engines
+from jointgaze_engines.backends.base import GRAPHS
 from jointgaze_engines.backends.compiled import Backend, CompiledBackend
 from jointgaze_engines.errors import EngineError
+from jointgaze_engines.inference import Inference
+from jointgaze_engines.spec import Setup
 
 log = logging.getLogger(__name__)
 
@@ -16,9 +18,12 @@ log = logging.getLogger(__name__)
 BACKENDS = {
     "tensorrt": ("tensor_rt", "TensorRT", True),
     "torch (cuda)": ("pytorch", "TorchCuda", True),
+    "torch-inductor": ("pytorch", "TorchInductor", True),
+    "torch-tensorrt": ("pytorch", "TorchTensorRT", True),
     "onnxruntime": ("onnx_runtime", "OnnxRuntime", False),
     "torch (cpu)": ("pytorch", "TorchCpu", False),
 }
+ON_REQUEST = ("torch-inductor", "torch-tensorrt")  # they stop to compile at each new shape
 
 
 def has_gpu() -> bool:
@@ -31,31 +36,31 @@ def has_gpu() -> bool:
         return False
 
 
-def load_engines(backend: str, weights: Path, cache: Path) -> Engines:
+def load_engines(backend: str, setup: Setup, cache: Path) -> Inference:
     """Checked engines on this back end. Only `auto` goes on to the next when one fails."""
     *preferred, last = _candidates(backend)
     for name in preferred:
         try:
-            return _load(name, weights, cache)
+            return _load(name, setup, cache)
         except EngineError as error:
             log.warning("%s; trying the next", error)
-    return _load(last, weights, cache)
+    return _load(last, setup, cache)
 
 
-def build_engines(backend: str, weights: Path, cache: Path) -> list[Path]:
+def build_engines(backend: str, setup: Setup, cache: Path) -> list[Path]:
     """Compile ahead of time, and return the files."""
     if backend == "tensorrt" and not has_gpu():
         log.info("back end: tensorrt, with no GPU here, so each engine is checked on first use")
     else:
-        backend = load_engines(backend, weights, cache).backend
-    built = _backend(backend, weights, cache)
+        backend = load_engines(backend, setup, cache).backend
+    built = _backend(backend, setup, cache)
     return [built.build(graph) for graph in GRAPHS] if isinstance(built, CompiledBackend) else []
 
 
 def _candidates(backend: str) -> list[str]:
     usable = [name for name, (*_, gpu) in BACKENDS.items() if not gpu or has_gpu()]
     if backend == "auto":
-        return usable
+        return [name for name in usable if name not in ON_REQUEST]
     if named := [name for name in usable if name.split()[0] == backend]:
         return named[:1]
     if backend in BACKENDS:
@@ -63,16 +68,21 @@ def _candidates(backend: str) -> list[str]:
     raise EngineError(f"no back end is called {backend!r}")
 
 
-def _backend(name: str, weights: Path, cache: Path) -> Backend:
+def _backend(name: str, setup: Setup, cache: Path) -> Backend:
     module, kind, _ = BACKENDS[name]
-    return getattr(import_module(f"{__package__}.{module}"), kind)(weights, cache)
+    return getattr(import_module(f"{__package__}.{module}"), kind)(setup, cache)
 
 
-def _load(name: str, weights: Path, cache: Path) -> Engines:
+def _load(name: str, setup: Setup, cache: Path) -> Inference:
     log.info("back end: %s", name)
     try:
-        backend = _backend(name, weights, cache)
-        return Engines(name, **{graph.name: backend.engine(graph) for graph in GRAPHS})
+        backend = _backend(name, setup, cache)
+        engines = {graph.name: backend.engine(graph) for graph in GRAPHS}
+        if not BACKENDS[name][2]:
+            return Inference(name, setup, engines)
+        from jointgaze_engines.backends.cuda import CudaInference  # loads PyTorch
+
+        return CudaInference(name, setup, engines)
     except Exception as error:  # runtimes, drivers and compilers each raise their own kinds
         cause = str(error).strip().partition("\n")[0]
         raise EngineError(f"back end {name} cannot be used: {cause}") from error

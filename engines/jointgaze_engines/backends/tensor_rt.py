@@ -1,6 +1,5 @@
 """TensorRT: ONNX to a strongly typed engine whose backbones run in fp16."""
 
-import threading
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,15 +23,18 @@ LOGGER = trt.Logger(trt.Logger.ERROR)
 
 
 class TensorRTEngine:
-    """Runs on PyTorch's current stream and in its memory, so results can stay on the GPU."""
+    """Runs on PyTorch's current stream and in its memory, so a CUDA graph can capture it.
+
+    Each set of input shapes has its own context, since a captured context must not change.
+    Calls must not overlap; `CudaInference` sees to that.
+    """
 
     def __init__(self, path: Path) -> None:
         self._runtime = trt.Runtime(LOGGER)
         self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
-        self._context = self._engine and self._engine.create_execution_context()
-        if self._context is None:
+        if self._engine is None:
             raise EngineError(f"TensorRT cannot load {path}")
-        self._lock = threading.Lock()  # a context serves one call at a time
+        self._contexts: dict[tuple[torch.Size, ...], tuple[Any, torch.Tensor]] = {}
         self._inputs: dict[str, int] = {}
         self._outputs: dict[str, torch.dtype] = {}
         for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):
@@ -43,30 +45,40 @@ class TensorRTEngine:
                 self._outputs[name] = getattr(torch, dtype.name)
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        context = self._context
-        with self._lock:
-            tensors = {
-                name: torch.as_tensor(inputs[number], device="cuda").contiguous()
-                for name, number in self._inputs.items()
-            }
-            for name, tensor in tensors.items():
-                if not context.set_input_shape(name, tuple(tensor.shape)):
-                    raise EngineError(
-                        f"TensorRT refuses the shape {tuple(tensor.shape)} for {name}"
-                    )
-            outputs = {
-                name: torch.empty(tuple(context.get_tensor_shape(name)), dtype=dtype, device="cuda")
-                for name, dtype in self._outputs.items()
-            }
-            for name, tensor in (tensors | outputs).items():
-                context.set_tensor_address(name, tensor.data_ptr())
-            if not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
-                raise EngineError("TensorRT failed to run an engine")
+        tensors = {
+            name: torch.as_tensor(inputs[number], device="cuda").contiguous()
+            for name, number in self._inputs.items()
+        }
+        shapes = tuple(tensor.shape for tensor in tensors.values())
+        if shapes not in self._contexts:
+            self._contexts[shapes] = self._context(shapes)
+        context, _ = self._contexts[shapes]
+        outputs = {
+            name: torch.empty(tuple(context.get_tensor_shape(name)), dtype=dtype, device="cuda")
+            for name, dtype in self._outputs.items()
+        }
+        for name, tensor in (tensors | outputs).items():
+            context.set_tensor_address(name, tensor.data_ptr())
+        if not context.execute_async_v3(torch.cuda.current_stream().cuda_stream):
+            raise EngineError("TensorRT failed to run an engine")
         return list(outputs.values())
+
+    def _context(self, shapes: tuple[torch.Size, ...]) -> tuple[Any, torch.Tensor]:
+        """A context, with just the memory that these shapes need."""
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = self._engine.create_execution_context(strategy)
+        if context is None:
+            raise EngineError("TensorRT cannot run an engine on this GPU")
+        for name, shape in zip(self._inputs, shapes, strict=True):
+            if not context.set_input_shape(name, tuple(shape)):
+                raise EngineError(f"TensorRT refuses the shape {tuple(shape)} for {name}")
+        size = context.update_device_memory_size_for_shapes()
+        memory = torch.empty(size, dtype=torch.uint8, device="cuda")
+        context.set_device_memory(memory.data_ptr(), size)
+        return context, memory
 
 
 class TensorRT(CompiledBackend):
-    name = "tensorrt"
     suffix = ".engine"
 
     def toolchain(self) -> str:
@@ -77,7 +89,7 @@ class TensorRT(CompiledBackend):
         builder = trt.Builder(LOGGER)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, LOGGER)
-        model = export_onnx(graph, self.reference, half=True)
+        model = export_onnx(graph, self.reference, for_gpu=True)
         if not parser.parse(model):
             raise EngineError(
                 f"TensorRT cannot parse the {graph.name} network: {parser.get_error(0)}"
@@ -85,13 +97,11 @@ class TensorRT(CompiledBackend):
         config = builder.create_builder_config()
         profile = builder.create_optimization_profile()
         for tensor in map(network.get_input, range(network.num_inputs)):
-            if axes := graph.axes.get(int(tensor.name.removeprefix("input"))):
-                least, usual, most = (list(tensor.shape) for _ in range(3))
-                for index, axis in axes.items():
-                    least[index], usual[index], most[index] = axis.least, axis.usual, axis.most
-                profile.set_shape(tensor.name, least, usual, most)
-        if graph.axes:
-            config.add_optimization_profile(profile)
+            least, usual, most = (list(tensor.shape) for _ in range(3))
+            for index, axis in graph.axes(int(tensor.name.removeprefix("input")), True).items():
+                least[index], usual[index], most[index] = axis.least, axis.usual, axis.most
+            profile.set_shape(tensor.name, least, usual, most)
+        config.add_optimization_profile(profile)
         plan = builder.build_serialized_network(network, config)
         if plan is None:
             raise EngineError(f"TensorRT cannot build the {graph.name} network")
@@ -104,9 +114,7 @@ class TensorRT(CompiledBackend):
         _card()
         if graph.name != "heatmap":
             return super().engine(graph)
-        kernel = heatmap_kernel(self.weights)
-        self.reference.check(graph, kernel)
-        return kernel
+        return heatmap_kernel(graph, self.reference)
 
 
 def _card() -> str:

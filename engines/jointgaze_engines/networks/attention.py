@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from jointgaze_engines import spec
-from jointgaze_engines.networks import pjat, scene
+from jointgaze_engines.networks import pjat
+from jointgaze_engines.networks.decoder import Gaze, GazeDecoder, View
 from jointgaze_engines.networks.layers import mlp
-from jointgaze_engines.networks.scene import Gaze, View
 
 SIDE = spec.HEATMAP_SIDE
 SIGMA = 0.05  # of the Gaussian around a joint attention point, which sets every heatmap's scale
@@ -25,6 +25,7 @@ class Looks(NamedTuple):
     points: Tensor  # (B, N, 2)
     states: Tensor  # (B, N, len(spec.STATES)) probabilities
     targets: Tensor  # (B, N, len(spec.TARGETS)) probabilities
+    actions: Tensor  # (B, N, len(spec.ACTIONS)) probabilities
 
 
 class Peaks(NamedTuple):
@@ -39,15 +40,15 @@ class Attention(nn.Module):
     blur: Tensor
     calibration: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, tier: spec.Tier) -> None:
         super().__init__()
-        self.neck = scene.Neck()
-        self.decoder = scene.GazeDecoder()
+        self.tier = tier
+        self.decoder = GazeDecoder(tier)
         self.encoder = pjat.Encoder()
         self.heatmap = pjat.HeatmapHead()
         self.evidence = mlp(21, 48, 24)
         self.member = nn.Linear(24, 1)
-        self.landmark = nn.Sequential(nn.Dropout(0.3), nn.Linear(scene.WIDTH + pjat.WIDTH, 8))
+        self.landmark = nn.Sequential(nn.Dropout(0.3), nn.Linear(tier.scene_width + pjat.WIDTH, 8))
         self.judge = mlp(24 + 8 + 7, 48, 1)
         steps = torch.arange(SIDE) / SIDE
         blur = (-(steps[:, None] - steps).square() / (2 * SIGMA**2)).exp()
@@ -60,9 +61,8 @@ class Attention(nn.Module):
         states = gaze.state.softmax(-1)
         spread = self.blur @ gaze.heat.softmax(-1).reshape(-1, SIDE, SIDE) @ self.blur
         points = (gaze.heat * POINT_POWER).softmax(-1) @ self.heatmap.cells
-        return Looks(
-            spread.reshape_as(gaze.heat) * states[..., :1], points, states, gaze.target.softmax(-1)
-        )
+        maps = spread.reshape_as(gaze.heat) * states[..., :1]
+        return Looks(maps, points, states, gaze.target.softmax(-1), gaze.action.softmax(-1))
 
     def peak(self, h_f: Tensor) -> Tensor:
         """The highest point of H_F, between cells: (B, 2)."""
@@ -92,7 +92,9 @@ class Attention(nn.Module):
         own = h_f[:, None] + self.heatmap.weights(view.scene)[:, None, 1:] * change
         points = self._centroid(own, window)
 
-        coarse = functional.avg_pool2d(window.reshape(-1, count, SIDE, SIDE), 2).flatten(2)
+        coarse = functional.interpolate(
+            window.reshape(-1, count, SIDE, SIDE), size=self.tier.grid, mode="bilinear"
+        ).flatten(2)
         seen = coarse @ view.features.flatten(2).transpose(-1, -2) / coarse.sum(-1, keepdim=True)
         token = tokens.joint[:, None].expand(-1, count, -1)
         surest = torch.cat([weights, total * 0, total * 0], dim=-1).topk(3).values  # N may be 1

@@ -1,7 +1,7 @@
 """Building blocks that several networks share."""
 
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import timm
 import torch
@@ -35,22 +35,12 @@ class MobileNet(nn.Module):
     channels = (64, 96, 128)
 
     def __init__(self, pretrained: bool = False) -> None:
+        """With `pretrained`, ImageNet's weights come from the hub."""
         super().__init__()
         source: Any = timm.create_model(MOBILENET, pretrained=pretrained)
         self.normalise = Normalise()
         self.stem = nn.Sequential(source.conv_stem, source.bn1, source.blocks[0])
         self.stages = nn.ModuleList(source.blocks[1:4])
-        # The stem and the depthwise filters keep their ImageNet values: they hold few
-        # parameters, and their gradients are half the cost of training on a CPU.
-        self.stem.requires_grad_(False)
-        for module in self.stages.modules():
-            if isinstance(module, nn.Conv2d) and module.groups > 1:
-                module.requires_grad_(False)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.stem.eval()
-        return self
 
     def forward(self, bgr: Tensor) -> list[Tensor]:
         x = self.normalise(bgr)
@@ -62,9 +52,29 @@ class MobileNet(nn.Module):
         return features[1:]
 
 
-def conv_block(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+class Layer(nn.Module):
+    """A transformer encoder layer. PyTorch's own freezes the number of tokens when traced."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.head_width = heads, width // heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        self.feed = mlp(width, 2 * width, width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+
+    def forward(self, tokens: Tensor, present: Tensor) -> Tensor:
+        split = self.qkv(tokens).reshape(tokens.shape[0], -1, 3 * self.heads, self.head_width)
+        query, key, value = split.transpose(1, 2).split(self.heads, dim=1)
+        scores = query @ key.transpose(-1, -2) * self.head_width**-0.5
+        weights = (scores + (present[:, None, None] - 1) * 1e4).softmax(-1)
+        tokens = self.norms[0](tokens + self.merge((weights @ value).transpose(1, 2).flatten(2)))
+        return self.norms[1](tokens + self.feed(tokens))
+
+
+def conv_block(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
+        nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )

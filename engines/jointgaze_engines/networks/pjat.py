@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from jointgaze_engines import spec
-from jointgaze_engines.networks.layers import cell_centres, mlp
-from jointgaze_engines.networks.scene import View
+from jointgaze_engines.networks.decoder import View
+from jointgaze_engines.networks.layers import Layer, cell_centres, mlp
 
 WIDTH = 32
 HEADS = 2
@@ -19,34 +19,12 @@ class Tokens(NamedTuple):
     people: Tensor  # (B, N, WIDTH)
 
 
-class Layer(nn.Module):
-    """A transformer encoder layer. PyTorch's own freezes the number of tokens when traced."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
-        self.merge = nn.Linear(WIDTH, WIDTH)
-        self.feed = mlp(WIDTH, 2 * WIDTH, WIDTH)
-        self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2))
-
-    def forward(self, tokens: Tensor, present: Tensor) -> Tensor:
-        split = self.qkv(tokens).reshape(tokens.shape[0], -1, 3 * HEADS, WIDTH // HEADS)
-        query, key, value = split.transpose(1, 2).split(HEADS, dim=1)
-        scores = (
-            query @ key.transpose(-1, -2) * (WIDTH / HEADS) ** -0.5
-            + (present[:, None, None] - 1) * 1e4
-        )
-        attended = (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
-        tokens = self.norms[0](tokens + self.merge(attended))
-        return self.norms[1](tokens + self.feed(tokens))
-
-
 class Encoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embed = mlp(spec.ACTION.stop + 5, 2 * WIDTH, WIDTH)
         self.token = nn.Parameter(torch.randn(1, 1, WIDTH))
-        self.layers = nn.ModuleList(Layer() for _ in range(2))
+        self.layers = nn.ModuleList(Layer(WIDTH, HEADS) for _ in range(2))
 
     def forward(self, view: View) -> Tokens:
         # Beyond the paper's position, gaze and action: head size, state and the picture's shape.

@@ -1,208 +1,161 @@
-"""Trains the image branch and PJAT apart, then together with fusion and the group heads."""
+"""Trains PJAT alone, then together with the image branch, fusion and the group heads."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from jointgaze_engines import spec
 from jointgaze_engines.groups import choose_groups
-from jointgaze_engines.networks.attention import SIGMA, Attention, Looks, Peaks, mean_map
+from jointgaze_engines.networks.attention import Attention, mean_map
+from jointgaze_engines.networks.decoder import View
 from jointgaze_engines.networks.person import Person
-from jointgaze_engines.networks.pjat import Tokens
-from jointgaze_engines.networks.scene import Gaze, View
-from jointgaze_engines.scoring import RIGHT_WITHIN, average_precision, match_groups, mean_recall
-from jointgaze_engines.training import scenes
-from jointgaze_engines.training.features import Features, fit_noise
-from jointgaze_engines.training.loop import Losses, Run, Schedule, fit
-from jointgaze_engines.training.scenes import Truth
+from jointgaze_engines.networks.scene import Scene
+from jointgaze_engines.scoring import average_precision, match_groups
+from jointgaze_engines.training import examples, losses
+from jointgaze_engines.training.examples import Truth
+from jointgaze_engines.training.features import Features, fit_noise, with_tokens
+from jointgaze_engines.training.loop import Arrays, Losses, Run, Schedule, fit
+from jointgaze_engines.training.person import action_weights, class_recall
+from jointgaze_engines.training.photos import Lottery
 
 log = logging.getLogger(__name__)
 
-GAZE_STEPS = 3_000
-PJAT_STEPS = 3_000
-JOINT_STEPS = 2_500
-BATCH = 32
+PJAT_SCHEDULE = Schedule(1_200, 4e-3, 0.01)
+JOINT_SCHEDULES = {
+    "fast": Schedule(4_000, 3e-3, 0.1, backbone_share=0.15),
+    "accurate": Schedule(3_000, 2e-3, 0.1, backbone_share=0.12),
+}
+BATCHES = {"fast": 96, "accurate": 40}
+PJAT_BATCH = 128
 PEAKS = 5
-LABEL_SIGMA = 0.04
 STATE_WEIGHTS = (1.0, 1.3, 1.3, 0.7)
 
 
-def train_attention(features: list[Features], person: Person, run: Run) -> Attention:
+def train_attention(features: list[Features], person: Person, run: Run) -> tuple[Scene, Attention]:
     trainer = Trainer(features, person, run)
-    model = trainer.model
-    for name, losses, social, validate, schedule in (
-        ("gaze", trainer.gaze_losses, False, trainer.gaze_figures, (GAZE_STEPS, 3e-3, 0.1)),
-        ("pjat", trainer.pjat_losses, True, trainer.pjat_figures, (PJAT_STEPS, 3e-3, 0.01)),
-        ("joint", trainer.joint_losses, True, trainer.joint_figures, (JOINT_STEPS, 2e-3, 0.1)),
-    ):
-        step = trainer.step(losses, social, with_features=name != "pjat")
-        fit(name, model, step, validate, Schedule(*schedule), run)
+    if run.start is None:
+        draw = trainer.batches(run.batch(PJAT_BATCH), side=None)
+        fit("pjat", trainer.model, draw, trainer.pjat_losses, dict, PJAT_SCHEDULE, run)
+    draw = trainer.batches(run.batch(BATCHES[run.tier.name]), run.tier.scene_side)
+    both = nn.ModuleDict({"scene": trainer.scene, "attention": trainer.model})
+    fit(
+        "joint",
+        both,
+        draw,
+        trainer.joint_losses,
+        trainer.figures,
+        JOINT_SCHEDULES[run.tier.name],
+        run,
+    )
     trainer.calibrate()
-    return model
+    return trainer.scene, trainer.model
 
 
 class Trainer:
     def __init__(self, features: list[Features], person: Person, run: Run) -> None:
-        self.model = run.first_weights(Attention)
-        self.person = person
-        self.noise = fit_noise(features, person)
-        self.training = [f for f in features if not f.photo.held_out]
-        self.checks = scenes.by_size([scenes.plain_scene(f) for f in features if f.photo.held_out])
+        self.scene, self.model = run.first_weights(Scene), run.first_weights(Attention)
+        if not run.adapt:
+            features = with_tokens(features, self.scene, run)
+        self._person, self._run = person, run
+        self._noise = fit_noise(features, person)
+        self._training = [f for f in features if not f.photo.held_out]
+        held_out = (examples.plain_example(f) for f in features if f.photo.held_out)
+        self._checks = [example for example in held_out if example.people]
+        actions = action_weights([p.action for f in self._training for p in f.photo.people])
+        self._weights = torch.tensor(STATE_WEIGHTS, device=run.device), actions.to(run.device)
 
-    def step(
-        self, losses: Callable[[View, Truth], Losses], social: bool, with_features: bool
-    ) -> Callable[[np.random.Generator], Losses]:
-        """One step's losses. A `social` stage draws mostly photos of several people."""
-        shares = np.array(
-            [0.2 if social and len(f.photo.people) < 2 else 1.0 for f in self.training]
+    def batches(self, count: int, side: int | None) -> Callable[[np.random.Generator], Arrays]:
+        return partial(
+            draw_batch, self._training, lottery(self._training, side is None), count, side
         )
-        neck = self.model.neck if with_features else None
 
-        def step(rng: np.random.Generator) -> Losses:
-            picks = rng.choice(len(self.training), (BATCH, 2), p=shares / shares.sum())
-            drawn = [scenes.random_scene(self.training[a], self.training[b], rng) for a, b in picks]
-            parts = defaultdict(list)
-            for batch in scenes.by_size(drawn):
-                for key, loss in losses(
-                    *scenes.collate(batch, neck, self.person, self.noise)
-                ).items():
-                    parts[key].append(loss)
-            return {key: torch.stack(each).sum() / BATCH for key, each in parts.items()}
+    def pjat_losses(self, *batch: Tensor) -> Losses:
+        view, truth = examples.to_view(list(batch), None, self._person, self._noise)
+        parts = losses.token_losses(view, truth, self.model.encoder(view), self.model.heatmap)[0]
+        return {key: loss / len(view.heads) for key, loss in parts.items()}
 
-        return step
-
-    # Each loss below is a sum over the batch's scenes.
-
-    def gaze_losses(self, view: View, truth: Truth) -> Losses:
-        gaze = self.model.decoder(view)
-        return self._image_losses(view, truth, gaze, self.model.looks(gaze))
-
-    def pjat_losses(self, view: View, truth: Truth) -> Losses:
-        return self._token_losses(view, truth, self.model.encoder(view))[0]
-
-    def joint_losses(self, view: View, truth: Truth) -> Losses:
-        model = self.model
+    def joint_losses(self, *batch: Tensor) -> Losses:
+        view, truth = examples.to_view(list(batch), self.scene, self._person, self._noise)
+        model, cells = self.model, self.model.heatmap.cells
         gaze, tokens = model.decoder(view), model.encoder(view)
         looks = model.looks(gaze)
-        token_losses, h_ja = self._token_losses(view, truth, tokens)
+        parts, h_ja = losses.token_losses(view, truth, tokens, model.heatmap)
         h_f = model.heatmap.fuse(h_ja, mean_map(looks.maps, view.present), view.scene)
-        peaks = model.peaks(view, looks, tokens, h_f, PEAKS)
-        return {
-            **self._image_losses(view, truth, gaze, looks),
-            **token_losses,
-            "fused": 0.1 * (h_f - self._joint_map(truth)).square().sum(),
-            **_group_losses(view, truth, peaks),
-        }
+        parts |= losses.image_losses(view, truth, gaze, looks, cells, self._weights)
+        parts |= losses.fusion_loss(truth, h_f, cells)
+        parts |= losses.group_losses(view, truth, model.peaks(view, looks, tokens, h_f, PEAKS))
+        return {key: loss / len(view.heads) for key, loss in parts.items()}
 
-    def _image_losses(self, view: View, truth: Truth, gaze: Gaze, looks: Looks) -> Losses:
-        """L_AT as cross-entropy, which trains far faster than the paper's squared error."""
-        each = view.present.sum(1, keepdim=True).rsqrt()  # so that crowds do not rule the loss
-        wanted = functional.normalize(self._bumps(truth.points, LABEL_SIGMA), p=1, dim=-1)
-        heat = -(wanted * gaze.heat.log_softmax(-1)).sum(-1)
-        miss = ((looks.points - truth.points).square().sum(-1) + 1e-6).sqrt()
-        weights = gaze.state.new_tensor(STATE_WEIGHTS)
-        state = functional.cross_entropy(gaze.state.mT, truth.states, weights, reduction="none")
-        target = functional.cross_entropy(gaze.target.mT, truth.targets, reduction="none")
-        return {
-            "heat": (heat * truth.inside * each).sum(),
-            "point": 3 * (miss * truth.inside * each).sum(),
-            "state": 0.5 * (state * each).sum(),
-            "target": 0.3 * (target * each).sum(),
-        }
-
-    def _token_losses(self, view: View, truth: Truth, tokens: Tokens) -> tuple[Losses, Tensor]:
-        """L_JA, and the same for each person's token at the scene's targets; also H_JA."""
-        head = self.model.heatmap
-        logits = head.joint_logits(tokens.joint)
-        joint = functional.binary_cross_entropy_with_logits(
-            logits, self._joint_map(truth), reduction="sum"
-        )
-        probes = torch.cat([truth.points, torch.rand_like(view.balls[..., :2])], dim=1)
-        wanted = _closeness(truth.points, probes, RIGHT_WITHIN) * truth.inside[..., None]
-        own = functional.binary_cross_entropy_with_logits(
-            head.logits(tokens.people, probes), wanted, view.present[..., None], reduction="none"
-        )
-        own = own.mean(-1).sum(-1) * view.present.sum(1).rsqrt()
-        return {"joint": 0.05 * joint, "own": own.sum()}, logits.sigmoid()
-
-    def _bumps(self, points: Tensor, sigma: float) -> Tensor:
-        return _closeness(points, self.model.heatmap.cells, sigma)
-
-    def _joint_map(self, truth: Truth) -> Tensor:
-        return (self._bumps(truth.points, SIGMA) * _fellows(truth).any(-1, keepdim=True)).amax(1)
+    def figures(self) -> dict[str, float]:
+        return self._validate()[0] if self._checks else {}
 
     def _held_out(self) -> Iterator[tuple[View, Truth]]:
-        return (scenes.collate(batch, self.model.neck, self.person, 0.0) for batch in self.checks)
+        count, side = self._run.batch(64), self._run.tier.scene_side
+        batches = self._run.prepared(
+            lambda first: examples.collate(self._checks[first : first + count], side),
+            range(0, len(self._checks), count),
+        )
+        return (examples.to_view(batch, self.scene, self._person, 0.0) for batch in batches)
 
-    def gaze_figures(self) -> dict[str, float]:
-        misses, guessed, states = [np.nan] * (not self.checks), [], []
+    def _validate(self) -> tuple[dict[str, float], list[tuple[float, bool]]]:
+        """Figures on the held-out photos, and each chosen group's confidence and rightness."""
+        scored: list[tuple[float, bool]] = []
+        model, people, presence, positives = self.model, [], [], 0
         for view, truth in self._held_out():
-            looks = self.model.looks(self.model.decoder(view))
-            misses += (looks.points - truth.points).norm(dim=-1)[truth.inside].tolist()
-            known = (truth.states >= 0) & (truth.states != spec.STATES.index("unknown"))
-            guessed += looks.states.argmax(-1)[known].tolist()
-            states += truth.states[known].tolist()
-        recall = mean_recall(np.array(guessed), np.array(states))
-        return {"gaze_l2": float(np.mean(misses)), "state_recall": recall}
-
-    def pjat_figures(self) -> dict[str, float]:
-        misses = []
-        for view, truth in self._held_out():
-            h_ja = self._token_losses(view, truth, self.model.encoder(view))[1]
-            gaps = (self.model.peak(h_ja)[:, None] - truth.points).norm(dim=-1)
-            nearest = gaps.where(_fellows(truth).any(-1), torch.inf).amin(1)
-            misses += nearest[nearest.isfinite()].tolist()
-        return {"peak_l2": float(np.mean(misses or [np.nan]))}
-
-    def joint_figures(self) -> dict[str, float]:
-        scored, positives, presence = self._held_out_groups()
-        figures = self.gaze_figures() | {"group_ap": average_precision(scored, positives)}
+            looks, tokens = model.looks(model.decoder(view)), model.encoder(view)
+            misses = (looks.points - truth.points).norm(dim=-1)[truth.inside > 0]
+            classes = looks.states, truth.states, looks.actions, truth.actions
+            people.append([misses, *(x.flatten(0, 1) for x in classes)])
+            h_f = model.heatmap(tokens.joint, mean_map(looks.maps, view.present), view.scene)
+            peaks = model.peaks(view, looks, tokens, h_f, spec.MAX_GROUPS)
+            asked = (view.present.sum(1) >= 2) & (truth.grouped > 0)
+            columns = (
+                model.confidence(peaks),
+                peaks.members.sigmoid(),
+                peaks.points,
+                truth.fellows,
+                truth.points,
+            )
+            for sure, membership, points, fellows, aims in zip(
+                *(x[asked].cpu().numpy() for x in columns), strict=True
+            ):
+                true = [
+                    (aims[first].tolist(), set(np.flatnonzero(row).tolist()))
+                    for first, row in enumerate(fellows)
+                    if row.any() and not row[:first].any()
+                ]
+                chosen = choose_groups(sure, membership, least_confidence=1e-3)
+                scores = [float(sure[peak]) for peak, _ in chosen]
+                found = [(points[peak].tolist(), set(members)) for peak, members in chosen]
+                scored += zip(scores, match_groups(found, true), strict=True)
+                positives += len(true)
+                presence.append((max(scores, default=0.0), bool(true)))
+        misses, states, true_states, actions, true_actions = map(
+            torch.cat, zip(*people, strict=True)
+        )
+        figures = {
+            "gaze_l2": misses.mean().item(),
+            "state_recall": class_recall(states, true_states),
+            "action_recall": class_recall(actions, true_actions),
+            "group_ap": average_precision(scored, positives),
+        }
         if presence:
             best, any_true = np.array(presence).T
             accuracy, at = max(
                 (np.mean((best > t) == any_true), t) for t in np.arange(0.05, 0.7, 0.025)
             )
             figures |= {"presence_accuracy": float(accuracy), "at_confidence": float(at)}
-        return figures
-
-    def _held_out_groups(self) -> tuple[list[tuple[float, bool]], int, list[tuple[float, bool]]]:
-        """Each chosen group's confidence and rightness; the number of true groups; and for each
-        photo of several people, its best confidence and whether it has a group."""
-        scored: list[tuple[float, bool]] = []
-        model, positives, presence = self.model, 0, []
-        for view, truth in self._held_out():
-            looks, tokens = model.looks(model.decoder(view)), model.encoder(view)
-            h_f = model.heatmap(tokens.joint, mean_map(looks.maps, view.present), view.scene)
-            peaks = model.peaks(view, looks, tokens, h_f, spec.MAX_GROUPS)
-            confidence = model.confidence(peaks)
-            for i in (view.present.sum(1) >= 2).nonzero()[:, 0].tolist():
-                fellows = _fellows(truth)[i]
-                true = [
-                    (truth.points[i, first].tolist(), set(row.nonzero()[:, 0].tolist()))
-                    for first, row in enumerate(fellows)
-                    if row.any() and not row[:first].any()
-                ]
-                sure, membership = (
-                    confidence[i].cpu().numpy(),
-                    peaks.members[i].sigmoid().cpu().numpy(),
-                )
-                chosen = choose_groups(sure, membership, least_confidence=1e-3)
-                found = [(peaks.points[i, peak].tolist(), set(members)) for peak, members in chosen]
-                scores = [float(sure[peak]) for peak, _ in chosen]
-                scored += zip(scores, match_groups(found, true), strict=True)
-                positives += len(true)
-                presence.append((max(scores, default=0.0), bool(true)))
-        return scored, positives, presence
+        return figures, scored
 
     def calibrate(self) -> None:
         """Platt scaling on held-out photos: a confidence of 0.6 should be right 6 times in 10."""
         with torch.no_grad():
-            scored = self._held_out_groups()[0]
+            scored = self._validate()[1] if self._checks else []
         if len(scored) < 100:
             log.warning("too few held-out groups to calibrate their confidence")
             return
@@ -218,46 +171,32 @@ class Trainer:
             return value
 
         optimiser.step(loss)
-        self.model.calibration.copy_(line.detach())
+        (slope, offset), (old_slope, old_offset) = line.tolist(), self.model.calibration.tolist()
+        self.model.calibration.copy_(torch.tensor([old_slope * slope, old_offset * slope + offset]))
         with torch.no_grad():
-            log.info("calibrated: %s", {k: round(v, 3) for k, v in self.joint_figures().items()})
+            log.info("calibrated: %s", {k: round(v, 3) for k, v in self.figures().items()})
 
 
-def _closeness(points: Tensor, probes: Tensor, sigma: float) -> Tensor:
-    return (-torch.cdist(points, probes).square() / (2 * sigma**2)).clamp(min=-30.0).exp()
-
-
-def _fellows(truth: Truth) -> Tensor:
-    """(B, N, N): each person's group, themselves included; empty if nobody else is left in it."""
-    same = (truth.groups[:, :, None] == truth.groups[:, None]) & (truth.groups >= 0)[..., None]
-    return same & (same.sum(-1, keepdim=True) >= 2)
-
-
-def _group_losses(view: View, truth: Truth, peaks: Peaks) -> Losses:
-    fellows = _fellows(truth)
-    gaps = torch.cdist(peaks.points.detach(), truth.points)
-    gap, nearest = gaps.where(fellows.any(-1)[:, None], 9.0).min(-1)
-    members = fellows.take_along_dim(nearest[..., None], dim=1)
-    real = peaks.confidence > -30
-    on_group = (gap < 1.5 * RIGHT_WITHIN) & real
-
-    # At a true group's peak the question is who belongs; elsewhere, who happens to look there.
-    wanted = torch.where(
-        on_group[..., None], members, (gaps < RIGHT_WITHIN) & truth.inside[:, None]
-    )
-    weight = torch.where(on_group, 1.0, 0.15 * real)[..., None] * view.present[:, None]
-    weight = weight * view.present.sum(1).rsqrt()[:, None, None]
-    member = functional.binary_cross_entropy_with_logits(
-        peaks.members, wanted.float(), weight, reduction="sum"
+def lottery(features: list[Features], groups_only: bool) -> Lottery:
+    """Favours photos of several people whose groups are labelled."""
+    rest = 0.02 if groups_only else 0.4
+    return Lottery(
+        [
+            rest / 2 if f.photo.label.groups is None else rest if len(f.photo.people) < 2 else 1.0
+            for f in features
+        ]
     )
 
-    chosen = peaks.members > 0
-    overlap = (chosen & members).sum(-1) / (chosen | members).sum(-1).clamp(min=1)
-    right = ((RIGHT_WITHIN - gap) / 0.015).sigmoid() * (overlap >= 0.5) * (chosen.sum(-1) >= 2)
-    confidence = functional.binary_cross_entropy_with_logits(
-        peaks.confidence, right * real, reduction="sum"
-    )
 
-    aim = truth.points.take_along_dim(nearest[..., None], dim=1)
-    miss = ((peaks.points - aim).square().sum(-1) + 1e-6).sqrt()
-    return {"member": member, "confidence": confidence, "place": 3 * (miss * on_group).sum()}
+def draw_batch(
+    features: list[Features],
+    chances: Lottery,
+    count: int,
+    side: int | None,
+    rng: np.random.Generator,
+) -> Arrays:
+    """One of three batches, into which the draws are sorted by their people, so it pads little."""
+    pairs = zip(chances.draw(rng, 3 * count), chances.draw(rng, 3 * count), strict=True)
+    drawn = [examples.random_example(features[a], features[b], rng) for a, b in pairs]
+    drawn.sort(key=lambda example: len(example.people))
+    return examples.collate(drawn[count * rng.integers(3) :][:count], side)

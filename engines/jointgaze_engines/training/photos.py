@@ -1,43 +1,51 @@
 """Labelled photos: decoding, the validation split and photometric jitter."""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 
+from jointgaze_engines import motion
 from jointgaze_engines.errors import EngineError
-from jointgaze_engines.labels import Label, PersonLabel, read_labels
+from jointgaze_engines.labels import Label, PersonLabel
 from jointgaze_engines.pictures import Floats, Image, Pyramid, head_circles
 
-LONGEST_SIDE = 800  # photos stay in memory, at this size at most
+LONGEST_SIDE = {"room": 800, "sports": 1280}
 VALIDATION_SHARE = 0.08
+MEMORY_SHARE = 0.4  # of what is free, for decoded photos; the rest are decoded when drawn
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Photo:
-    path: Path
+    folder: Path
     label: Label
+    _kept: list[Image] = field(default_factory=list)
 
     @property
     def people(self) -> list[PersonLabel]:
         return self.label.people
 
-    @property
+    @cached_property
     def has_gaze(self) -> bool:
         """False for sets that label only heads or balls."""
-        return bool(self.people) and all(person.is_complete for person in self.people)
+        return any(person.state or person.gaze_point for person in self.people)
 
     @property
     def held_out(self) -> bool:
-        return zlib.crc32(str(self.label.image).encode()) / 2**32 < VALIDATION_SHARE
+        """Frames of one video are too alike to be split, so they go together."""
+        name = self.label.clip.partition("/")[0] if self.label.clip else str(self.label.image)
+        return zlib.crc32(name.encode()) / 2**32 < VALIDATION_SHARE
 
     @cached_property
     def size(self) -> tuple[int, int]:
         width, height = self.label.width, self.label.height
-        scale = min(1.0, LONGEST_SIDE / max(width, height))
+        scale = min(1.0, LONGEST_SIDE[self.label.scene] / max(width, height))
         return round(width * scale), round(height * scale)
 
     @cached_property
@@ -49,39 +57,71 @@ class Photo:
         return head_circles(self.heads_xyxy, *self.size)
 
     @cached_property
+    def balls(self) -> Floats:
+        watched = {p.point for p in self.people if p.target == "ball" and p.point}
+        labelled = self.label.balls or filter(None, [self.label.ball])
+        return np.array([*labelled] or sorted(watched), np.float32).reshape(-1, 2)
+
+    @property
     def picture(self) -> Pyramid:
-        return self.read()
+        return Pyramid(self._kept[0] if self._kept else self._read(self.label.image))
 
-    def read(self) -> Pyramid:
-        """Decode the photo without keeping it."""
+    @property
+    def frames(self) -> list[Image]:
+        """The photo, then the frames before it, if any, aligned with it."""
+        if self._kept:
+            return self._kept
+        image, *earlier = map(self._read, [self.label.image, *(self.label.earlier or ())])
+        moves = [motion.camera_move(motion.sketch(old), motion.sketch(image)) for old in earlier]
+        return [image, *map(motion.aligned, earlier, moves)]
+
+    def keep(self) -> None:
+        self._kept = self.frames
+
+    def _read(self, name: str | None) -> Image:
+        path = self.folder / self.label.source / str(name)
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        image = cv2.imdecode(np.fromfile(self.path, np.uint8), flags)
+        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
         if image is None:
-            raise EngineError(f"{self.path} is not a picture")
-        return Pyramid(Pyramid(np.asarray(image)).resized(*self.size))
+            raise EngineError(f"{path} is not a picture")
+        return Pyramid(np.asarray(image)).resized(*self.size)
 
 
-def read_photos(labels: Path, folder: Path) -> list[Photo]:
-    photos = [Photo(folder / label.file, label) for label in read_labels(labels)]
-    for photo in photos:
-        if photo.label.video:
-            raise EngineError(f"{labels} labels a video; training takes photos")
-        if not photo.path.is_file():
-            raise EngineError(f"{photo.path}, which {labels} names, does not exist")
-    if not any(photo.has_gaze and not photo.held_out for photo in photos):
-        raise EngineError(
-            f"{labels} has too few photos with everyone's state, action and toward_camera"
-        )
+def open_photos(labels: Sequence[Label], folder: Path) -> list[Photo]:
+    for label in labels:
+        if label.video:
+            raise EngineError(f"{label.video} is a video; training takes photos")
+        for name in (label.image, *(label.earlier or ())):
+            if not (path := folder / label.source / str(name)).is_file():
+                raise EngineError(f"{path}, which the labels name, does not exist")
+    photos = [Photo(folder, label) for label in labels]
+    sizes = np.cumsum([np.prod(p.size) * (9 if p.label.earlier else 3) for p in photos])
+    fitting = np.searchsorted(sizes, MEMORY_SHARE * psutil.virtual_memory().available)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Photo.keep, photos[:fitting]))
     return photos
 
 
-def jitter_colour(image: Image, rng: np.random.Generator) -> Image:
-    """Random saturation, contrast, brightness and white balance."""
+class Lottery:
+    """Draws indexes in proportion to their shares."""
+
+    def __init__(self, shares: Sequence[float] | np.ndarray) -> None:
+        self._limits = np.cumsum(shares) / np.sum(shares)
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[int]:
+        return np.searchsorted(self._limits[:-1], rng.random(count), side="right").tolist()
+
+
+def random_tint(rng: np.random.Generator) -> np.ndarray:
+    """Saturation, contrast, brightness and white balance, as a matrix for `cv2.transform`."""
     saturation = 0.0 if rng.random() < 0.05 else rng.uniform(0.6, 1.3)
     mix = saturation * np.eye(3) + (1 - saturation) * np.array([[0.114, 0.587, 0.299]])
     gain = rng.uniform(0.65, 1.3) * rng.uniform(0.92, 1.08, (3, 1))
-    offset = np.full((3, 1), rng.uniform(-25, 25))
-    return np.asarray(cv2.transform(image, np.hstack([mix * gain, offset])))
+    return np.hstack([mix * gain, np.full((3, 1), rng.uniform(-25, 25))])
+
+
+def jitter_colour(image: Image, rng: np.random.Generator) -> Image:
+    return np.asarray(cv2.transform(image, random_tint(rng)))
 
 
 def jitter_sharpness(image: Image, rng: np.random.Generator, least: float) -> Image:

@@ -1,10 +1,12 @@
 """Puts the networks' numbers into the words and the precision of the messages."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from jointgaze.attention.estimate import Candidate
+from jointgaze.attention.estimate import Attention, Candidate
 from jointgaze.messages import Group, Person, Point
-from jointgaze.perception.detect import Heads
+from jointgaze.perception.heads import Heads
 from jointgaze_engines import spec
 from jointgaze_engines.pictures import Floats
 
@@ -19,17 +21,17 @@ PHRASES = {
 }
 
 
-def to_point(xy: Floats) -> Point:
-    x, y = xy.tolist()
+def to_point(xy: Sequence[float]) -> Point:
+    x, y = xy
     return round(x, DECIMALS), round(y, DECIMALS)
 
 
-def to_people(heads: Heads, traits: Floats, points: Floats, states: Floats) -> list[Person]:
+def to_people(heads: Heads, traits: Floats, found: Attention) -> list[Person]:
     bearing = np.arctan2(traits[:, spec.GAZE][:, 1], traits[:, spec.GAZE][:, 0])
     depth = traits[:, spec.DEPTH][:, 0]
     planar = np.sqrt((1 - depth**2).clip(0))
     direction = [planar * np.cos(bearing), planar * np.sin(bearing), depth]
-    numbers = np.column_stack([heads.xyxy, heads.scores, *direction, points]).astype(float)
+    numbers = np.column_stack([heads.xyxy, heads.scores, *direction, found.points]).astype(float)
     return [
         Person(
             number, tuple(row[:4]), row[4], tuple(row[5:8]), tuple(row[8:]),
@@ -38,8 +40,8 @@ def to_people(heads: Heads, traits: Floats, points: Floats, states: Floats) -> l
         for number, row, state, action in zip(
             heads.ids.tolist(),
             numbers.round(DECIMALS).tolist(),
-            states.argmax(1).tolist(),
-            traits[:, spec.ACTION].argmax(1).tolist(),
+            found.states.argmax(1).tolist(),
+            found.actions.argmax(1).tolist(),
             strict=True,
         )
     ]  # fmt: skip
@@ -52,4 +54,4 @@ def to_group(candidate: Candidate, episode: int | None = None) -> Group:
         f"{len(candidate.members)} people are looking at {PHRASES.get(target, f'the {target}')}"
     )
     members, confidence = tuple(sorted(candidate.members)), round(candidate.confidence, DECIMALS)
-    return Group(to_point(candidate.point), members, confidence, target, caption, episode)
+    return Group(to_point(candidate.point.tolist()), members, confidence, target, caption, episode)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
+
 from jointgaze.attention.describe import to_group
 from jointgaze.attention.estimate import Candidate
 from jointgaze.attention.smoothing import Average, Follower, share
@@ -60,7 +62,7 @@ class Course:
             for person, level in self._belonging.items()
             if level > (LEAVE if person in self.state.members else JOIN)
         )
-        point = self._point.update(found.point, time)
+        point = np.array(self._point.update(found.point.tolist(), time), np.float32)
         if self._point.jumped:
             self._targets = Average(5 * self._seconds)
         targets = self._targets.update(found.targets, time)

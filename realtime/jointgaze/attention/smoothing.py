@@ -21,51 +21,73 @@ def share(elapsed: float, seconds: float) -> float:
 class Average:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self.value: Floats | None = None
-        self.time = -math.inf
+        self._value: Floats | None = None
+        self._time = -math.inf
 
     def update(self, value: Floats, time: float) -> Floats:
-        if self.value is not None:
-            value = self.value + share(time - self.time, self._seconds) * (value - self.value)
-        self.value, self.time = value, time
+        if self._value is not None:
+            value = self._value + share(time - self._time, self._seconds) * (value - self._value)
+        self._value, self._time = value, time
         return value
 
 
-class Follower(Average):
+class Follower:
     """Smooths coordinates less the faster they move (the 1-euro filter), and jumps with them.
 
-    A steady target is trailed by at most `seconds * STILL_SPEED`, whatever its speed.
+    A steady target is trailed by at most `seconds * STILL_SPEED`, whatever its speed. There are
+    so few coordinates that plain floats are quicker than arrays.
     """
 
     def __init__(self, seconds: float) -> None:
-        super().__init__(seconds)
-        self._raw: Floats | None = None
-        self._velocity = Average(SPEED_SECONDS)
+        self._seconds = seconds
+        self._raw: Sequence[float] = ()
+        self._value: Sequence[float] = ()
+        self._velocity: Sequence[float] = ()
+        self.time = -math.inf
         self.jumped = False
 
-    def update(self, value: Floats, time: float) -> Floats:
-        elapsed, previous, self._raw = time - self.time, self._raw, value
-        self.jumped = previous is not None and math.dist(value, previous) > JUMP
-        if self.value is None or previous is None or self.jumped:
-            self._velocity = Average(SPEED_SECONDS)
-            self._velocity.update(np.zeros_like(value), time)
-        elif elapsed > 0:
-            speed = math.hypot(*self._velocity.update((value - previous) / elapsed, time))
-            seconds = self._seconds / (1 + speed / STILL_SPEED)
-            value = self.value + share(elapsed, seconds) * (value - self.value)
-        self.value, self.time = value, time
-        return value
+    def update(self, raw: Sequence[float], time: float) -> Sequence[float]:
+        elapsed, previous, self._raw, self.time = time - self.time, self._raw, raw, time
+        self.jumped = bool(previous) and math.dist(raw, previous) > JUMP
+        if not previous or self.jumped or elapsed <= 0:
+            self._value, self._velocity = raw, [0.0] * len(raw)
+            return raw
+        steps = [(new - old) / elapsed for new, old in zip(raw, previous, strict=True)]
+        self._velocity = _towards(self._velocity, steps, share(elapsed, SPEED_SECONDS))
+        seconds = self._seconds / (1 + math.hypot(*self._velocity) / STILL_SPEED)
+        self._value = _towards(self._value, raw, share(elapsed, seconds))
+        return self._value
 
 
-class PerPerson:
-    """One filter for each id."""
+class People:
+    """Smooths each id's head box and traits."""
 
-    def __init__(self, kind: type[Average], seconds: float) -> None:
-        self._kind, self._seconds = kind, seconds
-        self._filters: dict[int, Average] = {}
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._known: dict[int, tuple[Follower, Floats]] = {}
 
-    def update(self, ids: Sequence[int], rows: Floats, time: float) -> Floats:
-        filters = {i: f for i, f in self._filters.items() if time - f.time <= FORGET_SECONDS}
-        self._filters = {i: self._kind(self._seconds) for i in ids if i not in filters} | filters
-        smoothed = [self._filters[i].update(row, time) for i, row in zip(ids, rows, strict=True)]
-        return np.array(smoothed, np.float32).reshape(rows.shape)
+    def update(
+        self, ids: Sequence[int], xyxy: Floats, traits: Floats, time: float
+    ) -> tuple[Floats, Floats]:
+        known = {
+            i: past for i, past in self._known.items() if time - past[0].time <= FORGET_SECONDS
+        }
+        self._known = known
+        if not ids:
+            return xyxy, traits
+        followers, before = zip(
+            *(
+                known.get(i) or (Follower(self._seconds), row)
+                for i, row in zip(ids, traits, strict=True)
+            ),
+            strict=True,
+        )
+        shares = np.array([[share(time - f.time, self._seconds)] for f in followers], np.float32)
+        traits = traits + (1 - shares) * (np.array(before) - traits)
+        boxes = [f.update(box, time) for f, box in zip(followers, xyxy.tolist(), strict=True)]
+        known.update(zip(ids, zip(followers, traits, strict=True), strict=True))
+        return np.array(boxes, np.float32), traits
+
+
+def _towards(old: Sequence[float], new: Sequence[float], weight: float) -> list[float]:
+    return [a + weight * (b - a) for a, b in zip(old, new, strict=True)]

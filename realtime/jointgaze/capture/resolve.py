@@ -14,6 +14,7 @@ from jointgaze.capture.sources import Camera, Photos, Recording, Source
 from jointgaze.capture.video import Address, Video
 from jointgaze.config import SourceConfig, StreamOptions
 from jointgaze.errors import JointgazeError
+from jointgaze_engines.backends.select import has_gpu
 
 STREAM_SCHEMES = {"rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "tcp", "udp"}
 STREAM_TIMEOUT_SECONDS = 4.0
@@ -23,6 +24,8 @@ URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]+)://(?:.*@)?(?P<place>[^?#]*)", re
 
 
 def resolve_sources(wanted: Sequence[SourceConfig], options: StreamOptions) -> list[Source]:
+    if options.hardware_video and not has_gpu():
+        raise JointgazeError("hardware_video needs an NVIDIA GPU, and none was found")
     sources: list[Source] = []
     cameras = itertools.count()
     for each in wanted:
@@ -30,6 +33,8 @@ def resolve_sources(wanted: Sequence[SourceConfig], options: StreamOptions) -> l
             source = _resolve(each.url, options)
         except OSError as error:
             raise JointgazeError(f"cannot read {each.url}: {error.strerror}") from None
+        if isinstance(source, Camera | Recording):
+            source.address = replace(source.address, hardware=options.hardware_video)
         base = each.name or source.name or f"camera{next(cameras)}"
         names = itertools.chain([base], (f"{base}-{n}" for n in itertools.count(2)))
         source.name = next(name for name in names if all(name != s.name for s in sources))

@@ -8,6 +8,7 @@ from functools import partial
 import av
 import av.container
 import numpy as np
+from av.codec.hwaccel import HWAccel
 from av.video.reformatter import VideoReformatter
 
 from jointgaze.capture.frame import Frame, check_size
@@ -31,6 +32,7 @@ class Address:
     format: str | None = None
     options: dict[str, str] = field(default_factory=dict)
     timeout_seconds: float | None = None
+    hardware: bool = False  # NVDEC, for the codecs that the card knows
 
 
 class Video:
@@ -43,6 +45,7 @@ class Video:
                 container_options=address.options,
                 timeout=address.timeout_seconds,
                 metadata_errors="replace",
+                hwaccel=HWAccel("cuda", allow_software_fallback=True) if address.hardware else None,
             )
         except av.InvalidDataError:
             raise JointgazeError(f"{self.label} is not a video, or is damaged") from None

@@ -7,8 +7,9 @@ from contextlib import closing
 import numpy as np
 import psutil
 
-from jointgaze.analysis import STAGES, Shared
+from jointgaze.analysis import Analysis
 from jointgaze.capture.resolve import resolve_sources
+from jointgaze.capture.sources import raise_faults
 from jointgaze.config import Config
 from jointgaze.errors import JointgazeError
 from jointgaze.messages import to_json
@@ -18,9 +19,9 @@ from jointgaze.pipeline.metrics import Metrics
 
 def bench(config: Config, count: int) -> dict[str, object]:
     sources = resolve_sources(config.sources, config)
-    shared, metrics, process = Shared(config), Metrics(), psutil.Process()
+    analysis, metrics, process = Analysis(config), Metrics(), psutil.Process()
     finished, delays, people, memory = [], [], [], 0
-    with closing(Flow(sources, shared, metrics).run({})) as steps:
+    with closing(Flow(sources, analysis, metrics).run({})) as steps:
         began = time.time()
         for result in itertools.islice((s.work.result for s in steps if s.work), max(count, 0)):
             to_json(result)
@@ -29,6 +30,7 @@ def bench(config: Config, count: int) -> dict[str, object]:
             memory = max(memory, process.memory_info().rss)
             if result.captured_at is not None:
                 delays.append(1000 * (finished[-1] - result.captured_at))
+    raise_faults(sources)
     if not finished:
         raise JointgazeError("no frame was analysed")
 
@@ -40,14 +42,14 @@ def bench(config: Config, count: int) -> dict[str, object]:
         return round(1000 * (total or 0) / (calls or 1), 2)
 
     return {
-        "backend": shared.engines.backend,
+        "backend": analysis.inference.backend,
         "frames": len(finished),
         "people_per_frame": round(float(np.mean(people)), 1),
         "frames_per_second": round(len(finished) / (finished[-1] - began), 1),
         "delay_ms": {f"p{p}": round(np.percentile(delays, p)) for p in (50, 99)}
         if delays
         else None,
-        "stage_ms": {stage: stage_ms(stage) for stage in STAGES},
+        "stage_ms": {stage: stage_ms(stage) for stage in analysis.stages},
         "start_seconds": round(finished[0] - process.create_time(), 1),
         "peak_memory_mb": round(memory / 1e6),
     }

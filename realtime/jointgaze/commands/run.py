@@ -12,7 +12,7 @@ from pathlib import Path
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from jointgaze.analysis import Shared, Work
+from jointgaze.analysis import Analysis, Stage, Work
 from jointgaze.capture.resolve import resolve_sources
 from jointgaze.capture.sources import Photos, Source, raise_faults
 from jointgaze.config import Config
@@ -21,7 +21,7 @@ from jointgaze.outputs.files import Files
 from jointgaze.outputs.paths import plan_outputs
 from jointgaze.outputs.render import draw, to_jpeg
 from jointgaze.outputs.server import Server
-from jointgaze.pipeline.flow import Flow, Stage, Step
+from jointgaze.pipeline.flow import Flow, Step
 from jointgaze.pipeline.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -37,14 +37,14 @@ def run(config: Config, also_read: Sequence[Path] = ()) -> int:
     plan = plan_outputs(config, sources, also_read)
     metrics = Metrics()
     with ExitStack() as stack:
-        flow = Flow(sources, Shared(config), metrics)
+        flow = Flow(sources, Analysis(config), metrics)
         signals = stack.enter_context(_stop_on_signals(flow.stop))
         server = None
         if config.serve is not None:
             server = Server(config.serve, config.token, [s.name for s in sources], metrics.registry)
             stack.callback(server.close)
             log.info("viewer: %s", server.url)
-        files = Files(plan, sources, stack)
+        files = Files(plan, sources, stack, config.hardware_video)
         progress = stack.enter_context(_Progress(sources))
 
         def publish(step: Step) -> None:
@@ -65,15 +65,17 @@ def run(config: Config, also_read: Sequence[Path] = ()) -> int:
 
 
 def _picture_stages(files: Files | None, server: Server | None) -> dict[str, Stage]:
-    def render(work: Work) -> None:
-        watched = server and server.hub.is_watched(work.frame.source)
-        if files or watched:
-            work.annotated = draw(work.result)
-            work.jpeg = to_jpeg(work.annotated, STREAM_QUALITY) if watched else None
+    def render(works: Sequence[Work]) -> None:
+        for work in works:
+            watched = server and server.hub.is_watched(work.frame.source)
+            if files or watched:
+                work.annotated = draw(work.result)
+                work.jpeg = to_jpeg(work.annotated, STREAM_QUALITY) if watched else None
 
-    def encode(work: Work) -> None:
-        assert files is not None and work.annotated is not None
-        files.write_picture(work.result, work.annotated)
+    def encode(works: Sequence[Work]) -> None:
+        for work in works:
+            assert files is not None and work.annotated is not None
+            files.write_picture(work.result, work.annotated)
 
     if files:
         return {"render": render, "encode": encode}

@@ -22,7 +22,9 @@ PHOTO_QUALITY = 92
 class Files:
     """Opens the plan's files, which `stack` closes."""
 
-    def __init__(self, plan: Plan, sources: Sequence[Source], stack: ExitStack) -> None:
+    def __init__(
+        self, plan: Plan, sources: Sequence[Source], stack: ExitStack, hardware: bool
+    ) -> None:
         self._plan = plan
         lines = [p for p in (plan.events, plan.frames) if p and p != STANDARD_OUTPUT]
         for path in plan.files():
@@ -34,7 +36,9 @@ class Files:
                 self._streams[path] = path.open("w", encoding="utf-8", newline="\n")
             stack.callback(self._close, path)
         self._videos = {
-            s.name: stack.enter_context(closing(VideoWriter(plan.videos[s.name], s.step_seconds)))
+            s.name: stack.enter_context(
+                closing(VideoWriter(plan.videos[s.name], s.step_seconds, hardware))
+            )
             for s in sources
             if s.name in plan.videos
         }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import av.container
+from av.codec.codec import UnknownCodecError
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from jointgaze.errors import JointgazeError
@@ -14,14 +15,17 @@ from jointgaze_engines.pictures import Image
 TIME_BASE = Fraction(1, 90_000)
 # Written in fragments, so that it plays even after a kill, and made ordinary when closed.
 CONTAINER_OPTIONS = {"movflags": "frag_keyframe+hybrid_fragmented"}
-ENCODER_OPTIONS = {"preset": "superfast", "crf": "23", "bf": "0", "g": "60"}
+ENCODERS = {
+    "h264_nvenc": {"preset": "p2", "rc": "vbr", "cq": "25", "bf": "0", "g": "60"},
+    "libx264": {"preset": "superfast", "crf": "23", "bf": "0", "g": "60"},
+}
 
 
 class VideoWriter:
     """H.264 with the source's own timestamps. The file is created with its first frame."""
 
-    def __init__(self, path: Path, step_seconds: float) -> None:
-        self._path = path
+    def __init__(self, path: Path, step_seconds: float, hardware: bool = False) -> None:
+        self._path, self._hardware = path, hardware
         self._step = Fraction(step_seconds).limit_denominator(60_000)
         self._stream: av.VideoStream | None = None
         self._reformatter = VideoReformatter()
@@ -61,9 +65,11 @@ class VideoWriter:
         self._container = av.open(
             f"file:{self._path}", "w", "mp4", container_options=CONTAINER_OPTIONS
         )
-        stream = self._container.add_stream("libx264", 1 / self._step, ENCODER_OPTIONS)
-        stream.height, stream.width = (side + side % 2 for side in image.shape[:2])  # for 4:2:0
-        stream.pix_fmt = "yuv420p"
+        height, width = (side + side % 2 for side in image.shape[:2])  # for 4:2:0
+        encoder = "h264_nvenc" if self._hardware and _nvenc_takes(width, height) else "libx264"
+        stream = self._container.add_stream(encoder, 1 / self._step, ENCODERS[encoder])
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
         codec = stream.codec_context
         codec.time_base = TIME_BASE
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
@@ -76,3 +82,20 @@ class VideoWriter:
 
     def _failure(self, error: av.FFmpegError) -> JointgazeError:
         return JointgazeError(f"cannot write {self._path}: {error.strerror}")
+
+
+def _nvenc_takes(width: int, height: int) -> bool:
+    """Data-centre cards have no encoder, and the others limit sizes and sessions."""
+    try:
+        codec = av.CodecContext.create("h264_nvenc", "w")
+        assert isinstance(codec, av.VideoCodecContext)
+        codec.width, codec.height, codec.pix_fmt, codec.time_base = (
+            width,
+            height,
+            "yuv420p",
+            TIME_BASE,
+        )
+        codec.open()
+    except (av.FFmpegError, UnknownCodecError):
+        return False
+    return True

@@ -1,78 +1,73 @@
-"""Gives each head an id that lasts from frame to frame."""
+"""Gives each head an id that lasts from frame to frame.
 
-import itertools
-from dataclasses import replace
+Every track is a row of one array: tracking libraries keep an object and a Kalman filter for
+each, which costs more than all the networks take on a GPU.
+"""
 
-import norfair
 import numpy as np
-from norfair.distances import VectorizedDistance
-from norfair.tracker import TrackedObject
 
-from jointgaze.perception.detect import Heads
+from jointgaze.perception.heads import Heads
 
 MEMORY_SECONDS = 1.0  # how long a hidden head keeps its id
 REACH = 1.3  # how far a head may be from where it was expected, in its own sizes
+HIDDEN_COST = 0.3  # added for a track that was missed, so that one in view wins a close call
+COAST_SECONDS = 0.1  # a hidden head is more likely near where it vanished than far along its course
+SPEED_SHARE = 0.4  # of each step, in a track's velocity
 # A video offers a false head many chances, so starting a track takes a higher score than
 # continuing one: this much of the way from the least score to 1.
 START_MARGIN = 0.25
-FOREVER = 10**9
+
+PLACE, SIZE, VELOCITY, SEEN, ID = slice(0, 2), slice(2, 4), slice(4, 6), 6, 7
 
 
 class Tracker:
-    """Norfair does the matching. It counts age in frames, so tracks are expired here instead."""
-
     def __init__(self, min_score: float) -> None:
-        self._min_score = min_score
         self._start_score = min_score + START_MARGIN * (1 - min_score)
-        self._numbers = itertools.count(1)
+        self._last_id = 0
         self.reset()
 
     def reset(self) -> None:
         """Forget everyone. Ids are never used again."""
-        self._tracker = norfair.Tracker(
-            "euclidean",
-            REACH,
-            hit_counter_max=FOREVER,
-            initialization_delay=0,
-            filter_factory=norfair.OptimizedKalmanFilterFactory(R=1.0, Q=0.1),
-            past_detections_length=0,
-        )
-        self._tracker.distance_function = VectorizedDistance(_distances)
-        self._ids: dict[TrackedObject, int] = {}
+        self._tracks, self._time = np.zeros((0, ID + 1)), 0.0
 
     def update(self, heads: Heads, time: float) -> Heads:
         """The heads that belong to a track, with its id."""
-        heads = heads[heads.scores >= self._min_score]
-        tracker = self._tracker
-        tracker.tracked_objects = [
-            t for t in tracker.tracked_objects if time - t.last_detection.data[0] <= MEMORY_SECONDS
-        ]
-        boxes = heads.xyxy.reshape(-1, 2, 2).astype(float)
-        tracker.update([norfair.Detection(b, data=(time, i)) for i, b in enumerate(boxes)], FOREVER)
+        tracks = self._tracks[time - self._tracks[:, SEEN] <= MEMORY_SECONDS]
+        found = np.zeros((len(heads), ID + 1))
+        found[:, SIZE] = heads.xyxy[:, 2:] - heads.xyxy[:, :2]
+        found[:, PLACE] = heads.xyxy[:, :2] + found[:, SIZE] / 2
+        found[:, SEEN] = time
 
-        ids, known = np.zeros(len(heads), np.int64), {}
-        for track in tracker.tracked_objects:
-            index = track.last_detection.data[1]
-            if track in self._ids:
-                known[track] = self._ids[track]
-            elif heads.scores[index] >= self._start_score:
-                known[track] = next(self._numbers)
-            else:
-                continue
-            if track.last_detection.age == track.age:
-                ids[index] = known[track]
-            else:  # a hidden head is more likely where it vanished than far along its last course
-                track.filter.x[track.dim_z :] *= 0.5
-        self._ids, tracker.tracked_objects = (
-            known,
-            [t for t in tracker.tracked_objects if t in known],
-        )
-        return replace(heads, ids=ids)[ids > 0]
+        rows, columns = _nearest_pairs(self._distances(found, tracks, time))
+        old = tracks[columns]
+        step = (found[rows, PLACE] - old[:, PLACE]) / np.maximum(time - old[:, SEEN, None], 1e-3)
+        found[rows, VELOCITY] = old[:, VELOCITY] + SPEED_SHARE * (step - old[:, VELOCITY])
+        found[rows, ID] = old[:, ID]
+        for row in np.flatnonzero((found[:, ID] == 0) & (heads.scores >= self._start_score)):
+            found[row, ID] = self._last_id = self._last_id + 1
+
+        tracked, hidden = found[:, ID] > 0, np.ones(len(tracks), bool)
+        hidden[columns] = False
+        self._tracks, self._time = np.concatenate([found[tracked], tracks[hidden]]), time
+        return Heads(heads.xyxy, heads.scores, found[:, ID].astype(np.int64))[tracked]
+
+    def _distances(self, found: np.ndarray, tracks: np.ndarray, time: float) -> np.ndarray:
+        """Between centres, in box sizes, plus the change of size. IoU loses small, fast heads."""
+        missed = self._time - tracks[:, SEEN, None]
+        ahead = time - self._time + np.minimum(missed, COAST_SECONDS)
+        expected = tracks[:, PLACE] + tracks[:, VELOCITY] * ahead
+        a, b = found[:, None, SIZE], tracks[:, SIZE]
+        shift, growth = (found[:, None, PLACE] - expected) * 2 / (a + b), np.abs(np.log(a / b))
+        distances = np.hypot(shift[..., 0], shift[..., 1]) + (growth[..., 0] + growth[..., 1]) / 2
+        return np.where(distances < REACH, distances + HIDDEN_COST * (missed[:, 0] > 0), np.inf)
 
 
-def _distances(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Between centres, in box sizes, plus the change of size. IoU loses small, fast heads."""
-    a, b = found[:, None], expected[None]
-    size_a, size_b = (np.maximum(x[..., 2:] - x[..., :2], 1e-4) for x in (a, b))
-    shift = (a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / (size_a + size_b)
-    return np.linalg.norm(shift, axis=-1) + np.abs(np.log(size_a / size_b)).mean(-1)
+def _nearest_pairs(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns, each used once, the nearest first."""
+    rows, columns = np.nonzero(distances < np.inf)
+    order = distances[rows, columns].argsort(kind="stable")
+    pairs: dict[int, int] = {}
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in pairs and column not in pairs.values():
+            pairs[row] = column
+    return np.array([*pairs], int), np.array([*pairs.values()], int)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jointgaze.errors import JointgazeError
-from jointgaze.perception.detect import Heads
 from jointgaze_engines import pictures, spec
+from jointgaze_engines.inference import Detections
 from jointgaze_engines.pictures import Floats, Pyramid
 
 INPUT_SIDE = {"room": 640, "sports": 1280}
@@ -36,7 +36,7 @@ class YoloDetector:
         if not self._classes and list(names.values()) != ["item"]:
             raise JointgazeError(f"{checkpoint} is not a pose model, and has no class named head")
 
-    def __call__(self, picture: Pyramid) -> tuple[Heads, Floats]:
+    def __call__(self, picture: Pyramid) -> Detections:
         with self._lock:
             (found,) = self._model.predict(
                 picture.image, imgsz=self._side, conf=LEAST_SCORE,
@@ -49,7 +49,7 @@ class YoloDetector:
                 heads_from_keypoints(keypoints), picture.width, picture.height
             )
             scores = scores * np.sqrt(keypoints[:, FACE, 2].max(1))
-        return Heads.ranked(xyxy, scores), np.zeros((spec.BALL_CANDIDATES, 3), np.float32)
+        return Detections(xyxy, scores, np.zeros((spec.BALL_CANDIDATES, 3), np.float32))
 
 
 def heads_from_keypoints(keypoints: Floats) -> Floats:

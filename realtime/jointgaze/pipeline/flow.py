@@ -3,25 +3,25 @@
 import itertools
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from jointgaze.analysis import STAGES, Analysis, Shared, Work
+from jointgaze.analysis import Analysis, Memory, Stage, Work
 from jointgaze.attention.ledger import Ledger
 from jointgaze.capture.frame import Frame
 from jointgaze.capture.newest import newest
-from jointgaze.capture.sources import FINISHED, Source
+from jointgaze.capture.sources import FINISHED, Captured, Source
 from jointgaze.messages import Event, SourceChange
 from jointgaze.pipeline.metrics import Metrics
 from jointgaze.pipeline.runner import Runner
 
 # A file runs ahead, so that the other stages stay busy while the scene network takes its turn.
-FILE_IN_FLIGHT = 12
-LIVE_IN_FLIGHT = 2
+FILE_IN_FLIGHT = 12  # frames
+LIVE_IN_FLIGHT = 2  # batches
 
 Item = Work | SourceChange
-Stage = Callable[[Work], None]
 
 
 @dataclass(frozen=True)
@@ -33,27 +33,31 @@ class Step:
 
 
 class Flow:
-    def __init__(self, sources: Sequence[Source], shared: Shared, metrics: Metrics) -> None:
-        self._sources, self._shared, self._metrics = sources, shared, metrics
+    def __init__(self, sources: Sequence[Source], analysis: Analysis, metrics: Metrics) -> None:
+        self._sources, self._analysis, self._metrics = sources, analysis, metrics
+        self._memories = defaultdict[str, Memory](lambda: Memory(analysis))
         self._ledger = Ledger()
         self._online: dict[str, None] = {}
         self.stop = threading.Event()
 
     def run(self, extra_stages: Mapping[str, Stage]) -> Generator[Step, None, None]:
         """Call `finish` afterwards, however this ends."""
-        # Files take turns, so that their events are numbered alike in every run.
+        most = self._analysis.inference.batch
+        live = [s.capture(self.stop) for s in self._sources if s.live]
+        endless = [[s] for s in self._sources if s.endless and not s.live]
+        # Files take turns, in fixed batches, so that every run gives the same numbers.
         queued = [s for s in self._sources if not s.live and not s.endless]
-        feeds: list[tuple[Iterator[Item], int]] = [
-            (self._items(s), LIVE_IN_FLIGHT if s.live else FILE_IN_FLIGHT)
-            for s in self._sources
-            if s not in queued
+        feeds = [
+            (map(self._items, newest(live, most, self.stop, self._count_drop)), LIVE_IN_FLIGHT),
+            *(
+                (self._batches(files, most), max(4, FILE_IN_FLIGHT // most))
+                for files in [*endless, queued]
+            ),
         ]
-        feeds.append((itertools.chain.from_iterable(map(self._items, queued)), FILE_IN_FLIGHT))
-        stages = {
-            name: self._timed(name, stage) for name, stage in {**STAGES, **extra_stages}.items()
-        }
-        with closing(Runner(feeds, stages, self.stop).run()) as items:
-            for item in items:
+        stages = {**self._analysis.stages, **extra_stages}
+        timed = {name: self._timed(name, stage) for name, stage in stages.items()}
+        with closing(Runner(feeds, timed, self.stop).run()) as batches:
+            for item in itertools.chain.from_iterable(batches):
                 yield (
                     self._record(item) if isinstance(item, Work) else Step(None, self._change(item))
                 )
@@ -63,20 +67,32 @@ class Flow:
         changes = [SourceChange(0, name, "offline", FINISHED) for name in self._online]
         return [event for change in changes for event in self._change(change)]
 
-    def _items(self, source: Source) -> Iterator[Item]:
-        analysis, captured = Analysis(self._shared), source.capture(self.stop)
-        if source.live:
-            dropped = self._metrics.dropped.labels(source.name)
-            captured = newest(captured, self.stop, lambda _: dropped.inc())
-        return (Work(item, analysis) if isinstance(item, Frame) else item for item in captured)
+    def _batches(self, files: Sequence[Source], most: int) -> Iterator[list[Item]]:
+        for source in files:
+            captured = source.capture(self.stop)
+            while batch := list(itertools.islice(captured, most)):
+                yield self._items(batch)
 
-    def _timed(self, name: str, stage: Stage) -> Callable[[Item], None]:
+    def _items(self, batch: Sequence[Captured]) -> list[Item]:
+        return [self._work(item) if isinstance(item, Frame) else item for item in batch]
+
+    def _work(self, frame: Frame) -> Work:
+        frame.image  # noqa: B018  # converted here, where the thread has time to spare
+        return Work(frame, Memory(self._analysis) if frame.still else self._memories[frame.source])
+
+    def _count_drop(self, frame: Frame) -> None:
+        self._metrics.dropped.labels(frame.source).inc()
+
+    def _timed(self, name: str, stage: Stage) -> Callable[[list[Item]], None]:
         summary = self._metrics.stage_seconds.labels(name)
 
-        def timed(item: Item) -> None:
-            if isinstance(item, Work):
-                with summary.time():
-                    stage(item)
+        def timed(batch: list[Item]) -> None:
+            if works := [item for item in batch if isinstance(item, Work)]:
+                began = time.perf_counter()
+                stage(works)
+                each = (time.perf_counter() - began) / len(works)
+                for _ in works:
+                    summary.observe(each)
 
         return timed
 
