@@ -39,7 +39,6 @@ def test_the_ball_is_followed_through_clutter_and_while_hidden(rate):
         found = tracker.update(watching(0.6, 0.5), candidates(*seen, *clutter), SIZE, time)
         misses.append(np.linalg.norm((found.peak - arc(time)) * SIZE))
     assert max(misses[rate // 4 :]) < 30
-    assert found.candidates[0].point.tolist() == found.peak.tolist()
     assert (
         np.abs(np.unravel_index(found.heatmap.argmax(), (32, 32))[::-1] - found.peak * 32).max() < 1
     )
@@ -52,6 +51,7 @@ def test_gaze_chooses_between_two_balls(watched):
         both = [(x, 0.3 + 0.2 * time, 0.7) for x in (0.25, 0.75)]
         found = tracker.update(watching(watched + 0.03, 0.35), candidates(*both), SIZE, time)
     assert found.peak[0] == pytest.approx(watched, abs=0.01)
+    assert found.candidates[0].point.tolist() == found.peak.tolist()
 
 
 def test_gaze_takes_over_from_a_ball_that_stays_hidden():

@@ -5,7 +5,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from jointgaze_engines import spec
 from jointgaze_engines.errors import EngineError
@@ -23,7 +30,7 @@ class PersonLabel(BaseModel):
     toward_camera: int | None = Field(default=None, ge=-2, le=2)
     direction: Point | None = None
     point: Point | None = None
-    points: list[Point] = []  # from several labellers
+    points: Annotated[list[Point], BeforeValidator(lambda points: points or [])] = []  # by several
     target: str | None = None
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 from jointgaze_engines.pictures import Image, Pyramid
 
 SHRINK = 2  # the camera's move is measured on a picture this many times smaller
+STILL_PIXELS = 0.3
 LATTICE = (12, 7)
 
 
@@ -42,6 +43,8 @@ def camera_move(before: Image, after: Image) -> np.ndarray:
 def aligned(image: Image, move: np.ndarray) -> Image:
     """An earlier picture as the camera would frame it now."""
     size = image.shape[1::-1]
+    if (np.abs(move - np.eye(3)) @ (*size, 1)).max() < STILL_PIXELS:
+        return image
     return np.asarray(cv2.warpAffine(image, move[:2], size, borderMode=cv2.BORDER_REPLICATE))
 
 

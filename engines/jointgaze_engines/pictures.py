@@ -30,11 +30,14 @@ class Pyramid:
         self.height, self.width = image.shape[:2]
         self.image = image
         self._levels = {0: image}
+        self._resized: dict[tuple[int, int], Image] = {}
 
     def resized(self, width: int, height: int) -> Image:
         """The whole picture, stretched to this size."""
-        level = self._level(self._depth(min(self.width / width, self.height / height)))
-        return np.asarray(cv2.resize(level, (width, height), interpolation=cv2.INTER_LINEAR))
+        if (width, height) not in self._resized:
+            level = self._level(self._depth(min(self.width / width, self.height / height)))
+            self._resized[width, height] = np.asarray(cv2.resize(level, (width, height)))
+        return self._resized[width, height]
 
     def crop(self, x: float, y: float, span: float, side: int, radians: float = 0.0) -> Image:
         """A square `span` pixels wide around (x, y), turned anticlockwise, `side` pixels wide."""

@@ -31,8 +31,8 @@ class Flight(nn.Module):
 
     def forward(self, bgr: Tensor, motion: Tensor, features: Tensor) -> Tensor:
         """Per cell: the ball's logit, and its offset in cells."""
-        x = torch.cat([bgr.to(features.dtype), motion.to(features.dtype) * 3], dim=-1) / 128
-        fine = self.fine(x.permute(0, 3, 1, 2))
+        colour, change = (x.to(features.dtype).permute(0, 3, 1, 2) for x in (bgr, motion))
+        fine = self.fine(torch.cat([colour / 128, change * (3 / 128)], dim=1))
         return self.coarse(torch.cat([fine, features], dim=1)).float()
 
 

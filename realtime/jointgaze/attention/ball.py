@@ -14,16 +14,16 @@ from jointgaze_engines.pictures import Floats, stretch
 
 BEAM = 24
 # Lengths are in units of the square root of the picture's area.
-PLACE_NOISE = 0.006
-ACCELERATION = 3.0  # a second, each second: gravity, spin and the camera's pan
-HIT_SPEED = 0.6  # a second
-HIT_CHANCE = 0.05
-ELSEWHERE_CHANCE = 0.004  # a frame, that the ball is not where any flight has it
-HIDDEN_CHANCE = 0.7
+PLACE_NOISE = 0.015
+ACCELERATION = 1.2  # a second, each second: gravity, spin and the camera's pan
+HIT_SPEED = 1.5  # a second
+HIT_CHANCE = 0.02
+ELSEWHERE_CHANCE = 0.002  # a frame, that the ball is not where any flight has it
+HIDDEN_CHANCE = 0.95  # weighs a frame in which the ball is none of the candidates
 CLUTTER = 5.0  # divides a candidate's odds
 GAZE_SHARE = 0.6  # of the belief in where a new flight begins; the rest is spread evenly
-COAST_SECONDS = 0.25  # a hidden ball's speed is believed for about so long
-LOST_SECONDS = 1.5  # and its place for about so long, after which the gaze decides
+COAST_SECONDS = 0.6  # a hidden ball's speed is believed for about so long
+LOST_SECONDS = 2.0  # and its place for about so long, after which the gaze decides
 SAME_TARGET = 0.3  # a group whose point is this close to the ball is watching it
 
 PLACE, VELOCITY, SEEN, WEIGHT = slice(0, 2), slice(2, 4), 4, 5

@@ -20,14 +20,14 @@ from jointgaze.pipeline.metrics import Metrics
 def bench(config: Config, count: int) -> dict[str, object]:
     sources = resolve_sources(config.sources, config)
     analysis, metrics, process = Analysis(config), Metrics(), psutil.Process()
-    finished, delays, people, memory = [], [], [], 0
+    finished, delays, people, memory = [], [], [], []
     with closing(Flow(sources, analysis, metrics).run({})) as steps:
         began = time.time()
         for result in itertools.islice((s.work.result for s in steps if s.work), max(count, 0)):
             to_json(result)
             finished.append(time.time())
             people.append(len(result.people))
-            memory = max(memory, process.memory_info().rss)
+            memory.append(process.memory_info().rss / 1e6)
             if result.captured_at is not None:
                 delays.append(1000 * (finished[-1] - result.captured_at))
     raise_faults(sources)
@@ -51,5 +51,6 @@ def bench(config: Config, count: int) -> dict[str, object]:
         else None,
         "stage_ms": {stage: stage_ms(stage) for stage in analysis.stages},
         "start_seconds": round(finished[0] - process.create_time(), 1),
-        "peak_memory_mb": round(memory / 1e6),
+        "peak_memory_mb": round(max(memory)),
+        "memory_by_quarter_mb": [round(part.max(initial=0)) for part in np.array_split(memory, 4)],
     }

@@ -1,7 +1,6 @@
 """Draws a result on its picture."""
 
 import math
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -69,9 +68,11 @@ class _Canvas:
         low, high = np.reshape(person.head, (2, 2)) * self.size
         centre, radius = (low + high) / 2, float((high - low).max()) / 2
         arm = 0.45 * min(radius, *(high - low))
-        for x, dx in ((low[0], arm), (high[0], -arm)):
-            for y, dy in ((low[1], arm), (high[1], -arm)):
-                self._line([(x + dx, y), (x, y), (x, y + dy)], colour, self.stroke)
+        paths = [
+            [(x + dx, y), (x, y), (x, y + dy)]
+            for x, dx in ((low[0], arm), (high[0], -arm))
+            for y, dy in ((low[1], arm), (high[1], -arm))
+        ]
 
         gaze = complex(*person.direction[:2])
         if person.state != "camera" and abs(gaze) > 0.2:
@@ -79,13 +80,15 @@ class _Canvas:
             start = complex(*centre) + along * radius * 0.8
             tip = start + gaze * max(1.3 * radius, 28 * self.unit)
             barb = along * min(abs(tip - start) / 2, 12 * self.unit)
-            for path in ([start, tip], [tip - barb * (1 + 0.6j), tip, tip - barb * (1 - 0.6j)]):
-                self._line([(z.real, z.imag) for z in path], colour, self.stroke)
+            arrow = [start, tip, tip], [tip - barb * (1 + 0.6j), tip, tip - barb * (1 - 0.6j)]
+            paths += [[(z.real, z.imag) for z in path] for path in arrow]
+        self._lines(np.array(paths), colour, self.stroke)
         if group:
             towards = np.multiply(group.point, self.size) - centre
             length = float(np.linalg.norm(towards))
-            for step in np.arange(1.2 * radius, length - 20 * self.unit, 12 * self.unit).tolist():
-                self._circle(centre + towards * step / length, 1.7 * self.unit, colour, cv2.FILLED)
+            steps = np.arange(1.2 * radius, length - 20 * self.unit, 14 * self.unit)
+            dashes = (steps[:, None] + (0, 5 * self.unit))[..., None] / max(length, 1) * towards
+            self._lines(centre + dashes, colour, max(1, self.stroke // 2))
 
         if radius > 16 * self.unit:  # a label would hide a smaller head's neighbours
             doing = "looks at camera" if person.state == "camera" else person.action
@@ -99,9 +102,9 @@ class _Canvas:
         bottom = self.size[1] - (20 + 44 * row) * self.unit
         self._label(group.caption, 20 * self.unit, bottom, 0.8, INK, colour)
 
-    def _line(self, points: Sequence[tuple[float, float]], colour: Colour, width: int) -> None:
-        path = (np.array(points) * 2**SHIFT).round().astype(np.int32)
-        cv2.polylines(self.image, [path], False, colour, width, cv2.LINE_AA, SHIFT)
+    def _lines(self, paths: np.ndarray, colour: Colour, width: int) -> None:
+        fixed = (paths * 2**SHIFT).round().astype(np.int32)
+        cv2.polylines(self.image, list(fixed), False, colour, width, cv2.LINE_AA, SHIFT)
 
     def _circle(self, centre: np.ndarray, radius: float, colour: Colour, width: int) -> None:
         fixed = (centre * 2**SHIFT).round().astype(int).tolist()

@@ -17,7 +17,7 @@ TIME_BASE = Fraction(1, 90_000)
 CONTAINER_OPTIONS = {"movflags": "frag_keyframe+hybrid_fragmented"}
 ENCODERS = {
     "h264_nvenc": {"preset": "p2", "rc": "vbr", "cq": "25", "bf": "0", "g": "60"},
-    "libx264": {"preset": "superfast", "crf": "23", "bf": "0", "g": "60"},
+    "libx264": {"preset": "ultrafast", "crf": "26", "bf": "0", "g": "60"},
 }
 
 
