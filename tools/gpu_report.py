@@ -37,6 +37,7 @@ SCENE_EVERY = 15  # frames: the default `scene_seconds` at 30 a second
 
 def frame_times(analyzer: jointgaze.Analyzer, frames: list[Image]) -> str:
     """From a picture in host memory to its events."""
+    analyzer.finish()
     times, people = [], []
     for index, image in enumerate(frames):
         began = time.perf_counter()
@@ -46,14 +47,13 @@ def frame_times(analyzer: jointgaze.Analyzer, frames: list[Image]) -> str:
     return f"mean {mean:.2f} ms, median {median:.2f}, p99 {slow:.2f}; {np.mean(people):.1f} people"
 
 
-def eager_analyzer() -> jointgaze.Analyzer:
+def eager_inference() -> Inference:
     """The same modules, with fp16 backbones, called one operation at a time."""
-    analyzer, networks = jointgaze.Analyzer(backend="onnxruntime"), Networks(spec.Setup())
+    networks = Networks(spec.Setup())
     engines = {
         g.name: TorchEngine(networks.module(g.name, half=True).cuda(), "cuda") for g in GRAPHS
     }
-    analyzer._analysis.inference = Inference("eager", networks.setup, engines)
-    return analyzer
+    return Inference("eager", networks.setup, engines)
 
 
 def inference_rate(inference: Inference, frames: list[Image], threads: int = 3) -> float:
@@ -104,18 +104,21 @@ def kernel_times() -> str:
 def main(clip: str, *backends: str) -> None:
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__, flush=True)
     frames = clips.to_and_fro([clips.tiled(x, 3, 2) for x in clips.read(Path(clip))], 660)
+    backends = backends or ("torch",)
+    for backend in backends:
+        analyzer = jointgaze.Analyzer(backend=backend)
+        print(f"{backend}, a frame:", frame_times(analyzer, frames))
+        rate = inference_rate(analyzer._analysis.inference, frames)
+        print(f"{backend}, batched inference: {rate:.0f} frames/s")
+    analyzer._analysis.inference = eager_inference()
+    print("eager PyTorch, a frame:", frame_times(analyzer, frames[:180]))
     print("heatmap kernel:", kernel_times())
-    print("eager PyTorch, a frame:", frame_times(eager_analyzer(), frames[:240]), flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        file = clips.write(Path(folder, "twelve.mp4"), clips.to_and_fro(frames, 3000))
-        for backend in backends or ["torch"]:
-            analyzer = jointgaze.Analyzer(backend=backend)
-            print(f"{backend}, a frame:", frame_times(analyzer, frames))
-            rate = inference_rate(analyzer._analysis.inference, frames)
-            print(f"{backend}, batched inference: {rate:.0f} frames/s")
-            report = bench(Config.parse({"sources": [str(file)], "backend": backend}), 3000)
-            print(f"{backend}, a whole file:", report, flush=True)
-    chosen = " or ".join(f"{name}]" for name in backends or ["torch"])
+        file = clips.write(Path(folder, "twelve.mp4"), clips.to_and_fro(frames, 2000))
+        for backend in backends:
+            config = Config.parse({"sources": [str(file)], "backend": backend})
+            print(f"{backend}, a whole file:", bench(config, sys.maxsize), flush=True)
+    chosen = " or ".join(f"{name}]" for name in backends)
     tests = [sys.executable, "-m", "pytest", "-q", Path(__file__).parents[1] / "tests/test_gpu.py"]
     sys.exit(subprocess.call([*tests, "-k", chosen], env=os.environ | {"FAIL_WITHOUT_CUDA": "1"}))
 

@@ -83,13 +83,13 @@ def _train(arguments: dict[str, Any]) -> int:
 
 
 def _eval(arguments: dict[str, Any]) -> int:
-    path, photos = arguments.pop("labels"), arguments.pop("photos")
-    config = _config(arguments)
     from jointgaze.commands.evaluate import evaluate
     from jointgaze_engines.layouts import read_dataset
 
-    labels, folder = read_dataset(path, "test")
-    print(json.dumps(evaluate(labels, photos or folder, config)))
+    labels, folder = read_dataset(arguments.pop("labels"), "test")
+    folder, scenes = arguments.pop("photos") or folder, {label.scene for label in labels}
+    config = _config(arguments, scene="sports" if scenes == {"sports"} else "room")
+    print(json.dumps(evaluate(labels, folder, config)))
     return 0
 
 

@@ -32,6 +32,14 @@ class DevicePicture(Pyramid):
         return pinned.cuda(non_blocking=True)
 
 
+class Lane:
+    """A stage's own stream, so that stages overlap. Its graphs take turns, and so share memory."""
+
+    def __init__(self) -> None:
+        self.lock, self.stream = threading.Lock(), torch.cuda.Stream()
+        self.pool = torch.cuda.graph_pool_handle()
+
+
 class Replay:
     """A function of fixed shapes, from pinned memory to pinned memory."""
 
@@ -45,14 +53,14 @@ class Replay:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._calls = 0
 
-    def __call__(self, inputs: Sequence[np.ndarray], stream: torch.cuda.Stream) -> list[np.ndarray]:
+    def __call__(self, inputs: Sequence[np.ndarray], lane: Lane) -> list[np.ndarray]:
         count = len(inputs[0])
         for buffer, values in zip(self._inputs, inputs, strict=True):
             buffer[:count], buffer[count:] = values, values[0]  # stale rows may name freed pictures
         if self._calls == CALLS_BEFORE_CAPTURE:
             self._graph = torch.cuda.CUDAGraph()
             with _capturing:
-                self._graph.capture_begin(capture_error_mode="thread_local")
+                self._graph.capture_begin(lane.pool, capture_error_mode="thread_local")
                 self._launch()
                 self._graph.capture_end()
         self._calls += 1
@@ -60,7 +68,7 @@ class Replay:
             self._graph.replay()
         else:
             self._launch()
-        stream.synchronize()
+        lane.stream.synchronize()
         return [output.numpy()[:count].copy() for output in self._outputs]
 
     def _launch(self) -> None:
@@ -77,11 +85,7 @@ class CudaInference(Inference):
     def __init__(self, backend: str, setup: spec.Setup, engines: Mapping[str, Engine]) -> None:
         super().__init__(backend, setup, engines)
         torch.cuda.synchronize()
-        # Each stage has its own stream, so that stages overlap, and takes one call at a time.
-        self._lanes = {
-            name: (threading.Lock(), torch.cuda.Stream())
-            for name in ("detector", "person", "scene", "attend")
-        }
+        self._lanes = {name: Lane() for name in ("detector", "person", "scene", "attend")}
         self._replays: dict[object, Replay] = {}
 
     def picture(self, image: Image) -> Pyramid:
@@ -91,8 +95,8 @@ class CudaInference(Inference):
         return _bucket(people, PEOPLE_BUCKETS)
 
     def call(self, name: str, *inputs: Cutouts | np.ndarray) -> list[np.ndarray]:
-        lock, stream = self._lanes[name]
-        with lock, torch.cuda.stream(stream):
+        lane = self._lanes[name]
+        with lane.lock, torch.cuda.stream(lane.stream):
             arrays = [_table(x) if isinstance(x, Cutouts) else x for x in inputs]
             cuts = tuple(
                 (x.size, x.squares is None) if isinstance(x, Cutouts) else None for x in inputs
@@ -107,7 +111,7 @@ class CudaInference(Inference):
                     return function(*(cutouts.cut(x, *cut) if cut else x for x, cut in pairs))
 
                 self._replays[key] = Replay(cut_and_run, arrays, rows)
-            return self._replays[key](arrays, stream)
+            return self._replays[key](arrays, lane)
 
 
 def _table(parts: Cutouts) -> np.ndarray:

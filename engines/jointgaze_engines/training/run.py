@@ -37,14 +37,15 @@ def train(labels: Sequence[Label], folder: Path, run: Run) -> None:
         store.save(train_detector(photos, run), run.out)
     if gazes:
         store.save(train_person(photos, run), run.out)
-    # The folder is whole: what is not trained here, the other quality included, is copied.
+    # What this run does not train, the other quality included, is copied.
+    to_come = [(run.tier, "scene"), (run.tier, "attention")] if gazes else []
     for tier in spec.TIERS.values():
         for name in spec.NETWORKS:
             source, copy = (
                 spec.weights_file(place, name, tier)
                 for place in (run.start or spec.SHIPPED_WEIGHTS, run.out)
             )
-            if not copy.exists():
+            if not copy.exists() and (tier, name) not in to_come:
                 shutil.copyfile(source, copy)
     if gazes:
         train_last_stages(photos, run)

@@ -23,10 +23,10 @@ class Scenery:
     def update(self, frame: Frame, make: Callable[[], Features]) -> Features:
         """A live frame does not wait for fresh features while the old ones are nearly as good."""
         age = frame.time - self._time + SLACK
-        can_wait = frame.captured_at is not None and age < 2 * self._seconds
-        if self._coming and (self._coming.done() or not can_wait):
+        old_will_do = frame.captured_at is not None and age < 2 * self._seconds
+        if self._coming and (self._coming.done() or not old_will_do):
             self._features, self._coming = self._coming.result(), None
-        if self._features is None or (age >= self._seconds and not can_wait):
+        if self._features is None or (age >= self._seconds and not old_will_do):
             self._features, self._time = make(), frame.time
         elif age >= self._seconds and not self._coming:
             self._coming, self._time = self._background.submit(make), frame.time
