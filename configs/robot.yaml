@@ -5,6 +5,6 @@ sources:
     url: 0
 serve: 8470
 scene: room
-onset_seconds: 0.1  # reacts sooner, at the price of more short episodes
+onset_seconds: 0.05  # reacts sooner, at the price of more short episodes
 release_seconds: 0.3
 smoothing_seconds: 0.06

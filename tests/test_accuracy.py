@@ -7,6 +7,11 @@ import pytest
 import jointgaze
 from jointgaze.commands.evaluate import evaluate
 from jointgaze.config import Options
+from jointgaze_engines.labels import read_labels
+
+
+def figures_for(path, **options):
+    return evaluate(read_labels(path), path.parent, Options(**options))
 
 
 def starts(path):
@@ -14,14 +19,20 @@ def starts(path):
 
 
 def test_heads_and_groups(dev):
-    figures = evaluate(dev / "groups.jsonl", dev, Options())
-    assert figures["head_ap50"] >= 0.88
-    assert figures["group_ap"] >= 0.30
-    assert figures["presence_accuracy"] >= 0.65
+    figures = figures_for(dev / "groups.jsonl")
+    assert figures["head_ap50"] >= 0.90
+    assert figures["group_ap"] >= 0.48
+    assert figures["presence_accuracy"] >= 0.73
 
 
 def test_gaze(dev):
-    assert evaluate(dev / "gazefollow.jsonl", dev, Options())["gaze_avg_l2"] <= 0.16
+    assert figures_for(dev / "gazefollow.jsonl")["gaze_avg_l2"] <= 0.135
+
+
+def test_the_ball(dev):
+    figures = figures_for(dev / "clips/volleyball.jsonl", scene="sports")
+    assert figures["ball_px"] <= 80
+    assert figures["ball_within_30"] >= 0.8
 
 
 def test_both_cooks_look_at_the_food(dev):

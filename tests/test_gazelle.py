@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch import Tensor
 
+import jointgaze
 from jointgaze_engines.errors import EngineError
-from jointgaze_engines.networks import gazelle, store
+from jointgaze_engines.networks import dino, gazelle, store
 
 HEADS = torch.tensor([[[0.1, 0.1, 0.2, 0.3], [0.6, 0.2, 0.8, 0.4], [0.5, 0.7, 0.51, 0.71]]])
 
@@ -152,3 +153,14 @@ def test_tracing_freezes_no_count(tmp_path: Path) -> None:
     found = session.run(None, {"features": scenes.numpy(), "heads": heads.numpy()})
     for array, expected in zip(found, decoder(scenes, heads), strict=True):
         torch.testing.assert_close(torch.from_numpy(array), expected, atol=0.01, rtol=1e-3)
+
+
+def test_a_checkpoint_decides_the_points_and_states(analyzer, pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_download", lambda d: dino.create_vit(d.size, d.side).state_dict())
+    state = published()
+    state["heatmap_head.1.weight"] *= 0  # a flat heatmap, whose mean is the centre
+    state["inout_head.3.bias"] -= 100
+    foreign = jointgaze.Analyzer(gaze_model=saved(tmp_path, state), backend="torch")
+    ours, theirs = analyzer.process(pair), foreign.process(pair)
+    assert [p.state for p in ours.people] == ["inside"] * 2
+    assert [(p.point, p.state == "inside") for p in theirs.people] == [((0.5, 0.5), False)] * 2

@@ -10,6 +10,8 @@ from jointgaze_engines.groups import choose_groups
 from jointgaze_engines.networks import store
 from jointgaze_engines.networks.attention import Attention, mean_map
 from jointgaze_engines.networks.decoder import View
+from jointgaze_engines.networks.detector import Detector
+from jointgaze_engines.networks.person import Person
 from jointgaze_engines.networks.scene import Scene
 
 
@@ -106,3 +108,12 @@ def test_merged_adapters_change_nothing():
         adapted = scene(picture)
         scene.backbone.merge()
         torch.testing.assert_close(scene(picture), adapted, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", [Detector, Person, Scene, Attention])
+def test_the_accurate_weights_fit_their_networks(kind):
+    stored = load_file(
+        spec.weights_file(spec.SHIPPED_WEIGHTS, kind.__name__.lower(), spec.ACCURATE)
+    )
+    own = store.own_state(kind(spec.ACCURATE))
+    assert {key: x.shape for key, x in stored.items()} == {key: x.shape for key, x in own.items()}

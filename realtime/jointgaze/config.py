@@ -68,13 +68,13 @@ class Options(Model):
         default=0.35, description="higher finds fewer false heads, and fewer real ones"
     )
     min_confidence: Probability = Field(
-        default=0.25, description="higher reports fewer, surer groups"
+        default=0.2, description="higher reports fewer, surer groups"
     )
     smoothing_seconds: Seconds = Field(
         default=0.1, description="higher is steadier, and slower to react"
     )
     onset_seconds: Seconds = Field(
-        default=0.25, description="how long a group must last to become an episode"
+        default=0.15, description="how long a group must last to become an episode"
     )
     release_seconds: Seconds = Field(
         default=0.5, description="how long an episode outlives its group"

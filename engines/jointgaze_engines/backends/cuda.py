@@ -18,7 +18,7 @@ from jointgaze_engines.pictures import Cutouts, Image, Pyramid
 PICTURE_BUCKETS = (1, spec.GPU_BATCH)
 PEOPLE_BUCKETS = (16, spec.MAX_PEOPLE)
 CROP_BUCKETS = (16, 32, 128, CROPS.most)
-CALLS_BEFORE_CAPTURE = 2  # they warm the libraries up, and spare shapes that never return
+CALLS_BEFORE_CAPTURE = 2  # to spare shapes that never return
 
 _capturing = threading.Lock()
 
@@ -58,6 +58,7 @@ class Replay:
         for buffer, values in zip(self._inputs, inputs, strict=True):
             buffer[:count], buffer[count:] = values, values[0]  # stale rows may name freed pictures
         if self._calls == CALLS_BEFORE_CAPTURE:
+            self._launch()  # libraries set themselves up for each thread, but not in a capture
             self._graph = torch.cuda.CUDAGraph()
             with _capturing:
                 self._graph.capture_begin(lane.pool, capture_error_mode="thread_local")

@@ -26,7 +26,7 @@ class TensorRTEngine:
     """Runs on PyTorch's current stream and in its memory, so a CUDA graph can capture it.
 
     Each set of input shapes has its own context, since a captured context must not change.
-    Calls must not overlap; `CudaInference` sees to that.
+    They share their working memory, so calls must not overlap; `CudaInference` sees to that.
     """
 
     def __init__(self, path: Path) -> None:
@@ -34,7 +34,9 @@ class TensorRTEngine:
         self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
         if self._engine is None:
             raise EngineError(f"TensorRT cannot load {path}")
-        self._contexts: dict[tuple[torch.Size, ...], tuple[Any, torch.Tensor]] = {}
+        self._contexts: dict[tuple[torch.Size, ...], Any] = {}
+        size = self._engine.device_memory_size_v2
+        self._memory = torch.empty(size, dtype=torch.uint8, device="cuda")
         self._inputs: dict[str, int] = {}
         self._outputs: dict[str, torch.dtype] = {}
         for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):
@@ -52,7 +54,7 @@ class TensorRTEngine:
         shapes = tuple(tensor.shape for tensor in tensors.values())
         if shapes not in self._contexts:
             self._contexts[shapes] = self._context(shapes)
-        context, _ = self._contexts[shapes]
+        context = self._contexts[shapes]
         outputs = {
             name: torch.empty(tuple(context.get_tensor_shape(name)), dtype=dtype, device="cuda")
             for name, dtype in self._outputs.items()
@@ -63,8 +65,7 @@ class TensorRTEngine:
             raise EngineError("TensorRT failed to run an engine")
         return list(outputs.values())
 
-    def _context(self, shapes: tuple[torch.Size, ...]) -> tuple[Any, torch.Tensor]:
-        """A context, with just the memory that these shapes need."""
+    def _context(self, shapes: tuple[torch.Size, ...]) -> Any:
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         context = self._engine.create_execution_context(strategy)
         if context is None:
@@ -72,10 +73,8 @@ class TensorRTEngine:
         for name, shape in zip(self._inputs, shapes, strict=True):
             if not context.set_input_shape(name, tuple(shape)):
                 raise EngineError(f"TensorRT refuses the shape {tuple(shape)} for {name}")
-        size = context.update_device_memory_size_for_shapes()
-        memory = torch.empty(size, dtype=torch.uint8, device="cuda")
-        context.set_device_memory(memory.data_ptr(), size)
-        return context, memory
+        context.set_device_memory(self._memory.data_ptr(), len(self._memory))
+        return context
 
 
 class TensorRT(CompiledBackend):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from jointgaze_engines import spec
 from jointgaze_engines.groups import choose_groups
+from jointgaze_engines.labels import Label
 from jointgaze_engines.networks.attention import Attention, mean_map
 from jointgaze_engines.networks.decoder import View
 from jointgaze_engines.networks.person import Person
@@ -178,14 +179,21 @@ class Trainer:
 
 
 def lottery(features: list[Features], groups_only: bool) -> Lottery:
-    """Favours photos of several people whose groups are labelled."""
+    """Favours photos of several people whose groups are labelled; most, the rare room's group."""
     rest = 0.02 if groups_only else 0.4
-    return Lottery(
-        [
-            rest / 2 if f.photo.label.groups is None else rest if len(f.photo.people) < 2 else 1.0
-            for f in features
-        ]
-    )
+
+    def share(label: Label) -> float:
+        if label.groups is None:
+            return 0.75 * rest
+        return (
+            rest
+            if len(label.people) < 2
+            else 2.0
+            if label.groups and label.scene == "room"
+            else 1.0
+        )
+
+    return Lottery([share(each.photo.label) for each in features])
 
 
 def draw_batch(
