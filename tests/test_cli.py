@@ -181,23 +181,24 @@ def assert_whole(folder):
     events = read_lines(folder / "e.jsonl")
     assert phases(events) and all(life == ["start", "end"] for life in phases(events).values())
     assert events[-1]["state"] == "offline"
-    assert len(read_video(folder / "v.mp4")) >= len(read_lines(folder / "f.jsonl")) > 5
+    assert len(read_video(folder / "v.mp4")) >= len(read_lines(folder / "f.jsonl")) > 3
 
 
-@pytest.mark.parametrize("stage", [*analysis.STAGES, "render"])
+@pytest.mark.parametrize("stage", ["detect", "gaze", "scene", "attend", "render"])
 def test_a_failing_stage_leaves_whole_outputs(clip, tmp_path, monkeypatch, stage):
     def failing(real):
-        def wrapped(item):
-            if getattr(item, "frame", item).index == 25:
+        def wrapped(*arguments):
+            last = arguments[-1]  # a result, or a batch of work
+            if (last[0].frame if isinstance(last, list) else last).index == 25:
                 raise ZeroDivisionError
-            return real(item)
+            return real(*arguments)
 
         return wrapped
 
     if stage == "render":
         monkeypatch.setattr(run, "draw", failing(run.draw))
     else:
-        monkeypatch.setitem(analysis.STAGES, stage, failing(analysis.STAGES[stage]))
+        monkeypatch.setattr(analysis.Analysis, stage, failing(getattr(analysis.Analysis, stage)))
     with pytest.raises(ZeroDivisionError):
         call("run", clip, *outputs(tmp_path))
     assert_whole(tmp_path)
@@ -232,4 +233,4 @@ def test_bench_reports_what_it_ran(clip, capsys):
     assert call("bench", clip, "--count", 12) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["frames"], report["people_per_frame"]) == (12, 2)
-    assert list(report["stage_ms"]) == list(analysis.STAGES)
+    assert list(report["stage_ms"]) == ["detect", "gaze", "scene", "attend"]

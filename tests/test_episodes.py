@@ -47,14 +47,14 @@ def test_an_episode_starts_and_ends_at_the_same_times_at_any_rate(rate):
         "2 people are looking at food",
     )
     assert start.started == pytest.approx(1.0)
-    assert start.time == pytest.approx(1 + OPTIONS.onset_seconds, abs=0.06)
+    assert -1e-6 <= start.time - (1 + OPTIONS.onset_seconds) < 1 / rate
     assert (end.phase, end.reason, end.id) == ("end", "dispersed", start.id)
     assert end.time == pytest.approx(3 + OPTIONS.release_seconds, abs=0.06)
 
 
 @pytest.mark.parametrize("rate", RATES)
 def test_a_glance_is_no_episode(rate):
-    groups, events = play(lambda t: [group()] if t % 1 < 0.15 else [], 4, rate)
+    groups, events = play(lambda t: [group()] if t % 1 < 0.1 else [], 4, rate)
     assert not events and not any(groups)
 
 

@@ -37,6 +37,7 @@ def pan(label: Label, photo: Image, first: int) -> Iterator[tuple[Image, Label]]
 
         moved = label.model_copy(deep=True)
         moved.image, moved.video, moved.index = None, "pans.mp4", first + step
+        moved.clip = label.image  # so that two pans never make one episode
         moved.width, moved.height = SIZE.tolist()
         for person in moved.people:
             person.head, person.point = move(person.head), person.point and move(person.point)

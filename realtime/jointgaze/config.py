@@ -74,7 +74,7 @@ class Options(Model):
         default=0.1, description="higher is steadier, and slower to react"
     )
     onset_seconds: Seconds = Field(
-        default=0.15, description="how long a group must last to become an episode"
+        default=0.12, description="how long a group must last to become an episode"
     )
     release_seconds: Seconds = Field(
         default=0.5, description="how long an episode outlives its group"

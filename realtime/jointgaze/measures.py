@@ -120,27 +120,29 @@ def _ball(pairs: Sequence[Pair]) -> dict[str, float]:
 
 def _episodes(pairs: Sequence[Pair]) -> dict[str, float]:
     """A true episode is a run of labelled frames that all have a group."""
-    delays, pieces, false, seconds = [], [], 0, 0.0
+    delays, broken, false, seconds = [], [], 0, 0.0
     for clip in _clips(pairs):
         seconds += clip[-1].result.time - clip[0].result.time
         false += len(_ids(clip) - _ids([pair for pair in clip if pair.label.groups]))
         for shared, frames in itertools.groupby(clip, lambda pair: bool(pair.label.groups)):
             if shared:
                 run = list(frames)
-                pieces.append(len(_ids(run)))
+                ids = [_ids([pair]) for pair in run if pair.result.groups]
+                broken.append(any(a.isdisjoint(b) for a, b in itertools.pairwise(ids)))
                 delays += [p.result.time - run[0].result.time for p in run if p.result.groups][:1]
     figures = {"false_episodes_per_minute": 60 * false / seconds} if seconds else {}
-    if pieces:
-        figures["episodes_found"] = len(delays) / len(pieces)
+    if broken:
+        figures["episodes_found"] = len(delays) / len(broken)
     if delays:
         figures["onset_delay_seconds"] = float(np.median(delays))
-        figures["episodes_broken"] = sum(count > 1 for count in pieces) / len(delays)
+        figures["episodes_broken"] = sum(broken) / len(delays)
     return figures
 
 
 def _clips(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
     framed = (p for p in pairs if p.label.groups is not None and (p.label.video or p.label.clip))
-    return (list(clip) for _, clip in itertools.groupby(framed, lambda pair: pair.result.source))
+    clips = itertools.groupby(framed, lambda pair: pair.label.clip or pair.label.video)
+    return (list(clip) for _, clip in clips)
 
 
 def _ids(pairs: Sequence[Pair]) -> set[int | None]:

@@ -41,7 +41,7 @@ class Course:
     def update(self, found: Candidate | None, time: float) -> None:
         elapsed, self._time = time - self._time, time
         confidence = self.state.confidence
-        confidence += share(elapsed, self._seconds) * (
+        confidence += share(elapsed, self._seconds / 2) * (
             (found.confidence if found else 0) - confidence
         )
         if found is None:

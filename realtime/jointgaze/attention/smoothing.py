@@ -60,7 +60,7 @@ class Follower:
 
 
 class People:
-    """Smooths each id's head box and traits."""
+    """Smooths each id's head box, and more lightly their traits, whose lag delays episodes."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -82,7 +82,9 @@ class People:
             ),
             strict=True,
         )
-        shares = np.array([[share(time - f.time, self._seconds)] for f in followers], np.float32)
+        shares = np.array(
+            [[share(time - f.time, self._seconds / 2)] for f in followers], np.float32
+        )
         traits = traits + (1 - shares) * (np.array(before) - traits)
         boxes = [f.update(box, time) for f, box in zip(followers, xyxy.tolist(), strict=True)]
         known.update(zip(ids, zip(followers, traits, strict=True), strict=True))
