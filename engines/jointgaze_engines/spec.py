@@ -74,6 +74,7 @@ class Setup:
     tier: Tier = FAST
     scene: str = "room"
     gaze_model: Path | None = None  # a Gaze-LLE checkpoint
+    side_by_side: bool = False  # each stage has a thread, so they share the processor's cores
 
     @property
     def detector_tier(self) -> Tier:

@@ -6,7 +6,7 @@ Each takes a batch of frames in order, from any sources, and no more than `Infer
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from jointgaze.attention import episodes
@@ -54,13 +54,14 @@ Stage = Callable[[Sequence[Work]], None]
 class Analysis:
     """The networks, and whatever else all the sources of a run share."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, threaded: bool = True) -> None:
         self.options = options
         self.episode_ids = itertools.count(1)
         self.background = ThreadPoolExecutor(1, "jointgaze-scenery")
         self._yolo = options.detector and YoloDetector(options.detector, options.scene)
+        setup = replace(options.setup, side_by_side=threaded)
         try:
-            self.inference = load_engines(options.backend, options.setup, options.cache)
+            self.inference = load_engines(options.backend, setup, options.cache)
         except EngineError as error:
             raise JointgazeError(str(error)) from error
 

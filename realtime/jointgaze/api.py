@@ -28,7 +28,7 @@ class Analyzer:
     """
 
     def __init__(self, *, source: str = "camera0", **options: Any) -> None:
-        self._analysis = Analysis(Options.parse(options))
+        self._analysis = Analysis(Options.parse(options), threaded=False)
         self._source = source
         self._ledger = Ledger()
         self._memory = Memory(self._analysis)

@@ -45,7 +45,7 @@ class CompiledBackend(Backend):
     def compile(self, graph: Graph) -> bytes: ...
 
     @abstractmethod
-    def open(self, path: Path) -> Engine: ...
+    def open(self, graph: Graph, path: Path) -> Engine: ...
 
     def build(self, graph: Graph) -> Path:
         """The graph's compiled file, which is made if the cache lacks it."""
@@ -63,12 +63,12 @@ class CompiledBackend(Backend):
         path = self.build(graph)
         receipt = path.with_suffix(".checked")
         if receipt.exists() and receipt.read_text() == _digest(path):
-            return self.open(path)
+            return self.open(graph, path)
         if receipt.exists():
             log.warning("%s has changed since it was checked", path)
             path.unlink(missing_ok=True)
             self.build(graph)
-        engine = self.open(path)
+        engine = self.open(graph, path)
         self.reference.check(graph, engine)
         receipt.write_text(_digest(path))
         return engine

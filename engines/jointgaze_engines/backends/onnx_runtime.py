@@ -3,14 +3,18 @@
 from pathlib import Path
 
 import onnxruntime
+import psutil
 
 from jointgaze_engines.backends.base import Array, Engine, Graph
 from jointgaze_engines.backends.compiled import CompiledBackend
 
+EVERY_CORE = 0
+
 
 class OnnxRuntimeEngine:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, threads: int) -> None:
         options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
         # Stages run side by side, so a thread that spins takes a core from another stage.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
@@ -35,5 +39,8 @@ class OnnxRuntime(CompiledBackend):
 
         return export_onnx(graph, self.reference)
 
-    def open(self, path: Path) -> Engine:
-        return OnnxRuntimeEngine(path)
+    def open(self, graph: Graph, path: Path) -> Engine:
+        # Light networks that run side by side lose more to switching than they gain from threads.
+        light = graph.name != "scene" and not self.setup.tier.vit_everywhere
+        half = max(1, (psutil.cpu_count(logical=False) or 1) // 2)
+        return OnnxRuntimeEngine(path, half if light and self.setup.side_by_side else EVERY_CORE)

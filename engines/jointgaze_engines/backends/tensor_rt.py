@@ -106,7 +106,7 @@ class TensorRT(CompiledBackend):
             raise EngineError(f"TensorRT cannot build the {graph.name} network")
         return bytes(plan)
 
-    def open(self, path: Path) -> Engine:
+    def open(self, graph: Graph, path: Path) -> Engine:
         return TensorRTEngine(path)
 
     def engine(self, graph: Graph) -> Engine:
