@@ -23,7 +23,8 @@ from ultralytics import YOLO
 clip, checkpoint, kind = sys.argv[1:]
 height, width = next(YOLO(checkpoint).predict(clip, stream=True)).orig_shape
 size = [-(-side * 640 // max(height, width) // 32) * 32 for side in (height, width)]
-print(YOLO(checkpoint).export(format=kind, imgsz=size, simplify=False))
+options = {"simplify": False} if kind == "onnx" else {}  # ONNX Runtime does that as it loads
+print(YOLO(checkpoint).export(format=kind, imgsz=size, **options))
 """
 ULTRALYTICS = """
 import itertools, os, sys, time
