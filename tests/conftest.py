@@ -1,7 +1,9 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import jointgaze
 from jointgaze.commands.demo import facing_pair, with_ball
@@ -47,3 +49,22 @@ def dev():
     if not folder.is_dir():
         pytest.skip("needs the evaluation set, which is not distributed: set JOINTGAZE_DEV")
     return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program that a test needs. Under CI, a missing one is a failure."""
+
+    def find(name):
+        path = shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+        if not path:
+            (pytest.fail if "CI" in os.environ else pytest.skip)(f"needs {name} on the PATH")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))

@@ -3,11 +3,15 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
+
+from jointgaze.cli import main
 
 COMMAND = [sys.executable, "-m", "jointgaze"]
 
@@ -58,9 +62,28 @@ def cli(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
 
 
-def start(*arguments):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], text=True, **pipes)
+def call(*arguments):
+    return main(list(map(str, arguments)))
+
+
+@contextmanager
+def start(*arguments, stdout=subprocess.PIPE):
+    """The process is killed if the test fails."""
+    command = [*COMMAND, *map(str, arguments)]
+    with subprocess.Popen(command, text=True, stdout=stdout, stderr=subprocess.PIPE) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return outcome
 
 
 def phases(messages):

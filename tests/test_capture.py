@@ -155,7 +155,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_every_notice():
         yield offline
         read.set()
 
-    items = newest([captured()], 8, threading.Event(), dropped.append)
+    items = newest({"a": captured()}, 8, threading.Event(), dropped.append)
     assert next(items) == [online]
     taken.set()
     read.wait()
@@ -201,7 +201,9 @@ def test_live_sources_take_turns_however_fast_one_is():
     def first():
         yield SourceChange(0, "gate", "online")
 
-    batches = newest([first(), camera("quick", 500), camera("slow", 1)], 1, stop, id)
+    batches = newest(
+        {"gate": first(), "quick": camera("quick", 500), "slow": camera("slow", 1)}, 1, stop, id
+    )
     taken = next(batches)
     ready.wait()
     taken += itertools.chain.from_iterable(batches)

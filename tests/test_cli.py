@@ -9,14 +9,9 @@ import numpy as np
 import pytest
 
 from jointgaze import analysis
-from jointgaze.cli import main
-from jointgaze.commands import run
+from jointgaze.outputs import stages
 from jointgaze.outputs.video import VideoWriter
-from media import cli, numbered, phases, read_lines, read_video, start, write_video
-
-
-def call(*arguments):
-    return main(list(map(str, arguments)))
+from media import call, cli, numbered, phases, read_lines, read_video, start, write_video
 
 
 def outputs(folder):
@@ -41,7 +36,7 @@ def test_a_file_gives_every_frame_and_the_same_output_twice(clip, tmp_path):
     assert [(f["index"], f["time"]) for f in frames] == [(i, i / 20) for i in range(30)]
     assert list(frames[-1]) == [
         "type", "source", "index", "time", "captured_at", "name", "width", "height",
-        "people", "groups", "peak",
+        "people", "groups", "peak", "camera_frame",
     ]  # fmt: skip
     assert list(frames[-1]["people"][0]) == [
         "id",
@@ -56,6 +51,7 @@ def test_a_file_gives_every_frame_and_the_same_output_twice(clip, tmp_path):
     assert list(events[1]) == [
         "type", "phase", "seq", "id", "source", "time", "captured_at", "started", "point",
         "members", "initiator", "confidence", "target", "caption", "reason",
+        "zone", "point_3d", "box", "mask",
     ]  # fmt: skip
     assert [e["seq"] for e in events] == list(range(1, len(events) + 1))
     assert phases(events) == {1: ["start", "end"]}
@@ -196,7 +192,7 @@ def test_a_failing_stage_leaves_whole_outputs(clip, tmp_path, monkeypatch, stage
         return wrapped
 
     if stage == "render":
-        monkeypatch.setattr(run, "draw", failing(run.draw))
+        monkeypatch.setattr(stages, "draw", failing(stages.draw))
     else:
         monkeypatch.setattr(analysis.Analysis, stage, failing(getattr(analysis.Analysis, stage)))
     with pytest.raises(ZeroDivisionError):

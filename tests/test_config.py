@@ -20,12 +20,39 @@ def test_yaml_as_people_save_it(tmp_path, encoding):
     assert (config.serve, config.onset_seconds) == ("8470", 0.5)
 
 
+def test_yaml_does_not_guess_at_names(tmp_path):
+    text = """
+    serve:
+    overwrite: yes
+    start: 1:02:03.5
+    sources:
+      - &door {url: 0, name: 010, zones: [{name: no, polygon: [[0, 0], [1, "0"], [1, 1]]}]}
+      - {<<: *door, name: 2027-01-04}
+    """
+    (tmp_path / "c.yaml").write_text(text)
+    config = Config.parse(read_config(tmp_path / "c.yaml"))
+    assert [(s.name, s.zones[0].name) for s in config.sources] == [
+        ("010", "no"),
+        ("2027-01-04", "no"),
+    ]
+    assert (config.serve, config.overwrite, config.start) == (None, True, 3723.5)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("sceen: room", "sceen is not an option; the nearest is scene"),
         ("sources: [{url: a, nme: b}]", "sources.0.nme is not an option; the nearest is name"),
         ("min_confidence: 40", "min_confidence: input should be less than 1"),
+        ("scene: sport", "scene: input should be 'room' or 'sports'; the nearest is sports"),
+        ("zones: [{name: a, polygon: [[0, 0], [9, 0], [1, 1]]}]", "zones.0.polygon.1.0: input"),
+        (
+            "sources: [{url: a, zones: [{nam: b}]}]",
+            "sources.0.zones.0.nam is not an option; the nearest is name",
+        ),
+        ("scene: room\nscene: sports", "line 2: scene is repeated"),
+        ("snapshot_days: 3", "snapshot_days needs database"),
+        ("start: 1:00\nend: 59", "end should come after start"),
         ("a: 1\nsources: [rtsp://me:hunter2@x, }", "line 2"),
         ("- 1", "should hold `option: value` lines"),
     ],

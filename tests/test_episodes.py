@@ -1,11 +1,9 @@
 """Smoothing and episodes, on scripted candidates."""
 
-import itertools
-
 import numpy as np
 import pytest
 
-from jointgaze.attention.episodes import Episodes
+from jointgaze.attention.episodes import Episodes, Numbers
 from jointgaze.attention.estimate import Candidate
 from jointgaze.attention.ledger import Ledger
 from jointgaze.attention.smoothing import Follower
@@ -25,7 +23,7 @@ def group(members=(1, 2), point=(0.5, 0.5), confidence=0.8, target="food"):
 
 def play(script, seconds, rate, gaze=lambda person, time: (0.5, 0.5)):
     """Run `script(time) -> candidates`; return each frame's groups, and all the events."""
-    episodes, ledger, groups, events = Episodes(OPTIONS, itertools.count(1)), Ledger(), [], []
+    episodes, ledger, groups, events = Episodes(OPTIONS, OPTIONS, Numbers()), Ledger(), [], []
     for index in range(round(seconds * rate)):
         time = index / rate
         people = [
@@ -34,7 +32,7 @@ def play(script, seconds, rate, gaze=lambda person, time: (0.5, 0.5)):
         found, new = episodes.update(Frame("a", index, time, None), people, script(time))
         result = Result("a", index, time, None, None, 1, 1, people, found, None, new, None, None)
         groups.append(found)
-        events += ledger.record(result, cut=False).events
+        events += ledger.settle(result, cut=False).events
     return groups, events + ledger.end("a", "finished")
 
 

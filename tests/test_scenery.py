@@ -17,17 +17,17 @@ class Later:
 
 
 def test_a_file_renews_its_features_on_a_fixed_schedule():
-    scenery, make = Scenery(0.5, Later()), itertools.count().__next__
-    used = [scenery.update(Frame("a", i, i / 4, None), make) for i in range(6)]
+    scenery, make = Scenery(0.5), itertools.count().__next__
+    used = [scenery.update(Frame("a", i, i / 4, None), make, Later()) for i in range(6)]
     assert used == [0, 0, 1, 1, 2, 2]
 
 
 def test_a_live_frame_does_not_wait_unless_the_features_are_long_stale():
     background = Later()
-    scenery, make = Scenery(0.5, background), itertools.count().__next__
+    scenery, make = Scenery(0.5), itertools.count().__next__
 
     def at(time):
-        return scenery.update(Frame("a", 0, time, None, captured_at=1.0), make)
+        return scenery.update(Frame("a", 0, time, None, captured_at=1.0), make, background)
 
     assert [at(0), at(0.5), at(0.6)] == [0, 0, 0]
     background.finish()

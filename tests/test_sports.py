@@ -19,7 +19,7 @@ def watching(x, y):
     heatmap = np.exp(-((steps - x) ** 2 + (steps[:, None] - y) ** 2) / 0.005).astype(np.float32)
     point, none = np.array([x, y], np.float32), np.zeros(0)
     group = Candidate(point, frozenset({1, 2}), 0.5, np.zeros(len(spec.TARGETS), np.float32))
-    return Attention(none, none, none, heatmap, point, [group])
+    return Attention(none, none, none, none, heatmap, point, [group])
 
 
 def candidates(*rows):

@@ -7,7 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from jointgaze.capture.video import Address, Video
+from jointgaze.capture.container import Address
+from jointgaze.capture.video import Video
 from jointgaze.outputs.video import VideoWriter
 from jointgaze_engines.pictures import Image
 

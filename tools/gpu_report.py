@@ -14,11 +14,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import clips
 import numpy as np
 import torch
 from triton.testing import do_bench_cudagraph
 
+import clips
 import jointgaze
 from jointgaze.commands.bench import bench
 from jointgaze.config import Config

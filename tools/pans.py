@@ -10,10 +10,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import clips
 import cv2
 import numpy as np
 
+import clips
 from jointgaze.capture.photos import read_photo
 from jointgaze_engines.labels import Label, read_labels
 from jointgaze_engines.pictures import Image

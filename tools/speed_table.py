@@ -15,14 +15,15 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-import clips
 import cv2
 import numpy as np
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
+import clips
 import jointgaze
-from jointgaze.capture.video import Address, Video
+from jointgaze.capture.container import Address
+from jointgaze.capture.video import Video
 
 COMMAND = [sys.executable, "-m", "jointgaze"]
 SIZES = {"160x90": (160, 90), "720p": clips.HD, "1080p": (1920, 1080), "4K": (3840, 2160)}

@@ -75,6 +75,7 @@ class Setup:
     scene: str = "room"
     gaze_model: Path | None = None  # a Gaze-LLE checkpoint
     side_by_side: bool = False  # each stage has a thread, so they share the processor's cores
+    cores: int | None = None  # that it may use, if not all
 
     @property
     def detector_tier(self) -> Tier:

@@ -4,13 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from jointgaze.errors import JointgazeError
-from jointgaze.messages import Episode, Group, Person, Result
+from jointgaze.messages import Cue, Episode, Group, Person, Result
 
 if TYPE_CHECKING:
     from jointgaze.api import Analyzer, stream
     from jointgaze.outputs.render import draw
 
-__all__ = ["Analyzer", "Episode", "Group", "JointgazeError", "Person", "Result", "draw", "stream"]
+__all__ = [
+    "Analyzer",
+    "Cue",
+    "Episode",
+    "Group",
+    "JointgazeError",
+    "Person",
+    "Result",
+    "draw",
+    "stream",
+]
 
 _HEAVY = {"Analyzer": "api", "stream": "api", "draw": "outputs.render"}
 

@@ -1,5 +1,4 @@
-import sys
+from jointgaze.cli import entry
 
-from jointgaze.cli import main
-
-sys.exit(main())
+if __name__ == "__main__":
+    entry()

@@ -3,32 +3,36 @@
 Each takes a batch of frames in order, from any sources, and no more than `Inference.batch`.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+import math
+import pickle
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import ClassVar
 
 from jointgaze.attention import episodes
-from jointgaze.attention.ball import BallTracker
-from jointgaze.attention.describe import to_group, to_people, to_point
 from jointgaze.attention.estimate import Attention
-from jointgaze.attention.smoothing import Average, Follower, People
+from jointgaze.attention.places import without_ignored
+from jointgaze.attention.shot import Shot
+from jointgaze.attention.things import Examiner
 from jointgaze.capture.frame import Frame
-from jointgaze.config import Options
+from jointgaze.config import Options, Place
 from jointgaze.errors import JointgazeError
-from jointgaze.messages import Episode, Result
+from jointgaze.messages import Result
 from jointgaze.perception.change import Change
 from jointgaze.perception.cuts import CutDetector
 from jointgaze.perception.heads import Heads
 from jointgaze.perception.scenery import Scenery
 from jointgaze.perception.track import Tracker
+from jointgaze.perception.veil import Veil
 from jointgaze.perception.yolo import YoloDetector
 from jointgaze_engines import spec
 from jointgaze_engines.backends.select import load_engines
 from jointgaze_engines.errors import EngineError
 from jointgaze_engines.inference import Features, Sight
 from jointgaze_engines.pictures import Floats, Image, Pyramid
+from jointgaze_engines.pretrained import DepthModel, Segmenter
 
 
 @dataclass(eq=False)
@@ -39,13 +43,17 @@ class Work:
     memory: "Memory"
     picture: Pyramid = field(init=False)
     cut: bool = False
+    pan: Floats | None = None  # how far the scene has moved in the picture since the last frame
     heads: Heads = field(init=False)
     balls: Floats = field(init=False)
     traits: Floats = field(init=False)
     features: Features = ()
+    hidden: Floats | None = None  # boxes that no picture may show
     result: Result = field(init=False)
     annotated: Image | None = None
-    jpeg: bytes | None = None
+    thumbnail: bytes | None = None
+    elapsed: float = math.inf  # since the last frame of its shot
+    memories: dict[str, bytes] | None = None  # for a checkpoint: what each stage knew after it
 
 
 Stage = Callable[[Sequence[Work]], None]
@@ -54,14 +62,20 @@ Stage = Callable[[Sequence[Work]], None]
 class Analysis:
     """The networks, and whatever else all the sources of a run share."""
 
-    def __init__(self, options: Options, threaded: bool = True) -> None:
-        self.options = options
-        self.episode_ids = itertools.count(1)
+    def __init__(self, options: Options, threaded: bool = True, cores: int | None = None) -> None:
+        self.options, self.threaded = options, threaded
+        self.numbers = episodes.Numbers()
         self.background = ThreadPoolExecutor(1, "jointgaze-scenery")
         self._yolo = options.detector and YoloDetector(options.detector, options.scene)
-        setup = replace(options.setup, side_by_side=threaded)
+        setup = replace(options.setup, side_by_side=threaded, cores=cores)
         try:
             self.inference = load_engines(options.backend, setup, options.cache)
+            segments = options.objects or options.method != "pjat"
+            self.segmenter = Segmenter(options.mask_model) if segments else None
+            self.examiner = (
+                Examiner(options, self.segmenter) if self.segmenter and options.objects else None
+            )
+            self.depth_model = DepthModel(options.depth_model) if options.depth_model else None
         except EngineError as error:
             raise JointgazeError(str(error)) from error
 
@@ -80,12 +94,17 @@ class Analysis:
         found = (
             map(self._yolo, pictures) if self._yolo else self.inference.detect(pictures, motions)
         )
-        for work, (xyxy, scores, balls) in zip(works, found, strict=True):
-            heads, work.balls = Heads.ranked(xyxy, scores, self.options.min_head_score), balls
+        for work, candidates in zip(works, found, strict=True):
             if work.cut:
                 work.memory.tracker.reset()
+                work.memory.veil = Veil()
+            if self.options.blur_faces:
+                crowd = self.options.scene == "sports"  # whose detector passes over spectators
+                work.hidden = work.memory.veil.update(candidates, work.frame.time, crowd)
+            xyxy, scores, work.balls = without_ignored(work.memory.place, candidates)
+            heads = Heads.ranked(xyxy, scores, self.options.min_head_score)
             if not work.frame.still:
-                heads = work.memory.tracker.update(heads, work.frame.time)
+                heads = work.memory.tracker.update(heads, work.frame.time, work.pan)
             work.heads = heads[: spec.MAX_PEOPLE]
 
     def gaze(self, works: Sequence[Work]) -> None:
@@ -97,9 +116,11 @@ class Analysis:
         for work in works:
             if work.cut:
                 work.memory.scenery.reset()
+            elif work.pan is not None:
+                work.memory.scenery.pan(work.pan)
             if len(work.heads):
                 work.features = work.memory.scenery.update(
-                    work.frame, partial(self._features, work)
+                    work.frame, partial(self._features, work), self.background
                 )
 
     def attend(self, works: Sequence[Work]) -> None:
@@ -111,13 +132,16 @@ class Analysis:
         ]
         findings = iter(self.inference.attend(sights))
         for work, shot in zip(works, shots, strict=True):
-            least = self.options.min_confidence * (1 if work.frame.still else episodes.KEEP_SHARE)
+            least = self.least_confidence(work.frame)
             found = (
                 Attention.of(next(findings), work.heads, least)
                 if len(work.heads)
                 else Attention.empty()
             )
-            work.result = shot.report(work, found)
+            work.result = shot.report(work, found, self)
+
+    def least_confidence(self, frame: Frame) -> float:
+        return self.options.min_confidence * (1 if frame.still else episodes.KEEP_SHARE)
 
     def _look(self, work: Work) -> Image | None:
         """Take in the picture, notice a cut, and in sport give what has moved."""
@@ -126,6 +150,7 @@ class Analysis:
         if frame.still:
             return None
         work.cut = memory.cuts.update(frame.image) or frame.restart
+        work.pan = None if work.cut else memory.cuts.pan
         if self.options.scene != "sports" or self._yolo:
             return None
         if work.cut:
@@ -135,9 +160,10 @@ class Analysis:
     def _features(self, work: Work) -> Features:
         return self.inference.scene([work.picture])[0]
 
-    def _smooth(self, work: Work) -> "Shot":
+    def _smooth(self, work: Work) -> Shot:
         if work.cut:
-            work.memory.shot = Shot(self)
+            work.memory.shot.examinations.cancel()
+            work.memory.shot = Shot(self.options, work.memory.place, self.numbers)
         heads, shot = work.heads, work.memory.shot
         xyxy, work.traits = shot.people.update(
             heads.ids.tolist(), heads.xyxy, work.traits, work.frame.time
@@ -149,38 +175,22 @@ class Analysis:
 class Memory:
     """One source's past; a photo has its own. Each stage touches only its own parts."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self.cuts, self.change = CutDetector(), Change()
+    PARTS: ClassVar = {
+        "detect": ("cuts", "change", "veil", "tracker"),
+        "scene": ("scenery",),
+        "attend": ("shot",),
+    }
+
+    def __init__(self, analysis: Analysis, place: Place) -> None:
+        self.place = place
+        self.cuts, self.change, self.veil = CutDetector(), Change(), Veil()
         self.tracker = Tracker(analysis.options.min_head_score)
-        self.scenery = Scenery(analysis.options.scene_seconds, analysis.background)
-        self.shot = Shot(analysis)
+        self.scenery = Scenery[Features](analysis.options.scene_seconds)
+        self.shot = Shot(analysis.options, place, analysis.numbers)
 
+    def saved(self, stage: str) -> bytes:
+        return pickle.dumps({part: getattr(self, part) for part in self.PARTS.get(stage, ())})
 
-class Shot:
-    """What the last stage remembers since the last cut."""
-
-    def __init__(self, analysis: Analysis) -> None:
-        options = analysis.options
-        self.people = People(options.smoothing_seconds)
-        self._ball = BallTracker() if options.scene == "sports" else None
-        # A ball's flight is smooth already, and too quick to trail.
-        self._peak = Follower(0 if self._ball else 2 * options.smoothing_seconds)
-        self._heatmap = Average(0 if self._ball else options.smoothing_seconds / 2)
-        self._episodes = episodes.Episodes(options, analysis.episode_ids)
-
-    def report(self, work: Work, found: Attention) -> Result:
-        frame, size = work.frame, (work.picture.width, work.picture.height)
-        people = to_people(work.heads, work.traits, found)
-        events: list[Episode] = []
-        if frame.still:
-            groups = [to_group(candidate) for candidate in found.candidates]
-        else:
-            if self._ball:
-                found = self._ball.update(found, work.balls, size, frame.time)
-            groups, events = self._episodes.update(frame, people, found.candidates)
-        peak = None if found.peak is None else self._peak.update(found.peak.tolist(), frame.time)
-        return Result(
-            frame.source, frame.index, frame.time, frame.captured_at, frame.name, *size,
-            people, groups, to_point(peak) if peak else None, events,
-            self._heatmap.update(found.heatmap, frame.time), frame.image,
-        )  # fmt: skip
+    def restore(self, saved: Mapping[str, bytes]) -> None:
+        for parts in saved.values():
+            vars(self).update(pickle.loads(parts))

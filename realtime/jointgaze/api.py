@@ -1,21 +1,25 @@
 """The Python interface: push frames to an `Analyzer`, or iterate over `stream`."""
 
+import asyncio
 import math
 import os
 from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jointgaze.analysis import Analysis, Memory, Work
-from jointgaze.attention.ledger import Ledger
+from jointgaze.attention.ledger import Ledger, with_spans
+from jointgaze.attention.space import Space
 from jointgaze.capture.frame import Frame, check_size
 from jointgaze.capture.resolve import resolve_sources
 from jointgaze.capture.sources import Source, raise_faults
 from jointgaze.config import Options, SourceConfig, StreamOptions
-from jointgaze.messages import Episode, Result
+from jointgaze.messages import Result, SourceChange, Span
 from jointgaze.pipeline.flow import Flow
 from jointgaze.pipeline.metrics import Metrics
 from jointgaze_engines.pictures import Image
@@ -31,15 +35,31 @@ class Analyzer:
         self._analysis = Analysis(Options.parse(options), threaded=False)
         self._source = source
         self._ledger = Ledger()
-        self._memory = Memory(self._analysis)
+        self._thread = ThreadPoolExecutor(1, "jointgaze-analyzer")
+        self._abandoned: list[Future[Result]] = []
+        self._memory = self._fresh()
         self._index, self._time = 0, -math.inf
 
     @property
     def backend(self) -> str:
         return self._analysis.inference.backend
 
-    def process(self, image: Image, time: float | None = None) -> Result:
-        """Analyse a BGR picture: a video's frame at `time` seconds, or without one, a photo."""
+    def process(
+        self,
+        image: Image,
+        time: float | None = None,
+        *,
+        depth: ArrayLike | None = None,
+        intrinsics: ArrayLike | None = None,
+        captured_at: float | None = None,
+    ) -> Result:
+        """Analyse a BGR picture: a video's frame at `time` seconds, or without one, a photo.
+
+        `depth` is aligned with the picture, as uint16 millimetres or float metres; 0 or NaN is a
+        hole. `intrinsics` are (fx, fy, cx, cy) in the picture's pixels, or the 3x3 matrix.
+        `captured_at`, in Unix time, marks the frame as live: it is copied into the results, and
+        the frame does not wait for fresh scene features.
+        """
         if not (
             isinstance(image, np.ndarray)
             and image.dtype == np.uint8
@@ -53,6 +73,9 @@ class Analyzer:
             )
             raise ValueError(f"expected a uint8 array of shape (height, width, 3), got {found}")
         check_size("the picture", image.shape[1], image.shape[0])
+        space = Space.of((image.shape[1], image.shape[0]), depth, intrinsics)
+        if captured_at is not None:
+            image = image.copy()  # another thread may read it after the caller has reused it
         if time is not None:
             if not (math.isfinite(time) and time >= self._time):
                 raise ValueError(
@@ -60,24 +83,62 @@ class Analyzer:
                 )
             self._time = float(time)
         seconds = 0.0 if time is None else self._time
-        frame = Frame(self._source, self._index, seconds, lambda: image, still=time is None)
+        frame = Frame(
+            self._source,
+            self._index,
+            seconds,
+            lambda: image,
+            captured_at,
+            time is None,
+            space=space,
+        )
         self._index += 1
-        work = Work(frame, Memory(self._analysis) if frame.still else self._memory)
+        work = Work(frame, self._fresh() if frame.still else self._memory)
         for stage in self._analysis.stages.values():
             stage([work])
-        return work.result if frame.still else self._ledger.record(work.result, work.cut)
+        return work.result if frame.still else self._ledger.settle(work.result, work.cut)
 
-    def finish(self) -> list[Episode]:
-        """End the video, and return the ends of its open episodes. Another video may follow."""
-        self._memory = Memory(self._analysis)
+    async def process_async(self, image: Image, time: float | None = None, **more: Any) -> Result:
+        """`process` on another thread. Calls are served in the order in which they start.
+
+        The events of a call that is cancelled midway come with the next result, or `finish`.
+        """
+        future = self._thread.submit(self.process, image, time, **more)
+        try:
+            result = await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            self._abandoned.append(future)
+            raise
+        return with_spans(result, [*self._missed(), *result.spans])
+
+    def finish(self) -> list[Span]:
+        """End the video, and return the ends of its episodes and cues. Another may follow."""
+        wait([future for future in self._abandoned if not future.cancelled()])
+        self._memory.shot.examinations.cancel()
+        self._memory = self._fresh()
         self._index, self._time = 0, -math.inf
-        return self._ledger.end(self._source, "finished")
+        return [*self._missed(), *self._ledger.end(self._source, "finished")]
+
+    def _missed(self) -> list[Span]:
+        done = [future for future in self._abandoned if future.done()]
+        self._abandoned = [future for future in self._abandoned if future not in done]
+        results = [f.result() for f in done if not f.cancelled() and not f.exception()]
+        return [span for result in results for span in result.spans]
+
+    def _fresh(self) -> Memory:
+        return Memory(self._analysis, self._analysis.options)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.finish()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.finish)
 
 
 def stream(source: str | int | os.PathLike[str], **options: Any) -> Generator[Result, None, None]:
@@ -96,18 +157,17 @@ def _results(source: Source, flow: Flow) -> Generator[Result, None, None]:
     with closing(flow.run({})) as steps:
         last: Result | None = None
         for step in steps:
-            ends = [event for event in step.events if isinstance(event, Episode)]
+            ends = [event for event in step.events if not isinstance(event, SourceChange)]
             if step.work:
                 held, last = last, step.work.result
                 # A file is held one frame back, since only the next step shows which was last.
                 if result := last if source.live else held:
                     yield result
             elif last and ends and source.live:
-                yield replace(
-                    last, people=[], groups=[], peak=None, events=ends, heatmap=last.heatmap * 0
-                )
+                empty = replace(last, people=[], groups=[], peak=None, heatmap=last.heatmap * 0)
+                yield with_spans(empty, ends)
             elif last and ends:
-                last = replace(last, events=last.events + ends)
+                last = with_spans(last, [*last.spans, *ends])
         if last and not source.live:
             yield last
     raise_faults([source])

@@ -7,24 +7,36 @@ import math
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from jointgaze.config import DEFAULT_PORT, Config, Options, StreamOptions, read_config
 from jointgaze.errors import JointgazeError
 from jointgaze_engines.errors import EngineError
 from jointgaze_engines.spec import SHIPPED_WEIGHTS, TIERS
 
-RUN_OPTIONS = [
-    *(
-        name
-        for name in Config.model_fields
-        if name not in Options.model_fields and name != "sources"
-    ),
-    *Options.model_fields,
-]
+ANALYSIS = [*Options.model_fields]
+RUN_OPTIONS = [*(name for name in Config.model_fields if name not in ANALYSIS), *ANALYSIS]
+BATCH_OPTIONS = [
+    "events", "frames", "output", "export", "overwrite", "start", "end", "hardware_video", *ANALYSIS
+]  # fmt: skip
+NOT_FLAGS = ("sources", "zones", "ignore")
+METAVARS = {
+    "serve": "[HOST:]PORT", "token": "TEXT", "origins": "URL", "start": "[H:M:]S", "end": "[H:M:]S",
+    "mqtt": "URL", "rosbridge": "URL", "camera_frame": "NAME", "depth_model": "NAME",
+    "mask_model": "NAME", "name_model": "NAME",
+}  # fmt: skip
+
+
+def entry() -> NoReturn:
+    status = main()
+    if any(thread.name.startswith("jointgaze-camera") for thread in threading.enumerate()):
+        sys.stdout.flush()
+        os._exit(status)  # every output is closed, so a silent camera need not be waited for
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,11 +60,41 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: dict[str, Any]) -> int:
-    config_file = arguments.get("config")
+    also_read = [*filter(None, [arguments.get("config")])]
     config = _config(arguments)
     from jointgaze.commands.run import run
 
-    return run(config, [path for path in (config_file, config.detector, config.gaze_model) if path])
+    return run(config, also_read)
+
+
+def _batch(arguments: dict[str, Any]) -> int:
+    where = [arguments.pop(name) for name in ("out", "ray", "workers")]
+    also_read = [*filter(None, [arguments.get("config")])]
+    config = _config(arguments)
+    from jointgaze.batch.season import batch
+
+    return batch(config, where[0], where[1], where[2], also_read)
+
+
+def _episodes(arguments: dict[str, Any]) -> int:
+    from jointgaze.commands.episodes import Search, episodes
+
+    episodes(Search.parse(arguments))
+    return 0
+
+
+def _doctor(arguments: dict[str, Any]) -> int:
+    config = _config(arguments)
+    from jointgaze.commands.doctor import doctor
+
+    return doctor(config)
+
+
+def _schema(_: dict[str, Any]) -> int:
+    from jointgaze.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+    return 0
 
 
 def _demo(arguments: dict[str, Any]) -> int:
@@ -119,7 +161,8 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(function.__name__.lstrip("_"), help=text, description=text)
         sub.set_defaults(command=function)
         for name in options:
-            _add_option(sub, name)
+            if name not in NOT_FLAGS:
+                _add_option(sub, name)
         if options:
             sub.add_argument(
                 "--config", type=Path, metavar="FILE", default=argparse.SUPPRESS,
@@ -132,6 +175,26 @@ def _parser() -> argparse.ArgumentParser:
         "sources", nargs="*", metavar="SOURCE",
         help="a video file or URL, a photo, a folder of photos, a camera index or device, rtsp://...",
     )  # fmt: skip
+    batch = command(_batch, "analyse many files, each into a folder of its own", BATCH_OPTIONS)
+    batch.add_argument("sources", nargs="*", metavar="FILE", help="a video, or a folder of them")
+    batch.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the folders")
+    batch.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+    batch.add_argument(
+        "--workers",
+        type=_positive,
+        metavar="N",
+        help="pipelines at once (default: one for two cores)",
+    )
+
+    episodes = command(_episodes, "list the episodes in a database")
+    episodes.add_argument("database", metavar="DATABASE")
+    episodes.add_argument("--source", metavar="NAME")
+    for flag in ("--after", "--before"):
+        episodes.add_argument(flag, metavar="TIME", help="ISO 8601, or Unix time")
+
+    doctor = command(_doctor, "check this machine, and the cameras", ["backend", "cache"])
+    doctor.add_argument("sources", nargs="*", metavar="SOURCE")
+    command(_schema, "print the JSON Schema of the messages")
     command(_demo, "run on a built-in clip, with the viewer", RUN_OPTIONS)
     command(
         _build,
@@ -185,6 +248,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("should be 1 or more")
+    return int(text)
+
+
 def _add_option(parser: argparse.ArgumentParser, name: str) -> None:
     """A flag for a field of the config, which does the validating."""
     field = Config.model_fields[name]
@@ -194,7 +263,10 @@ def _add_option(parser: argparse.ArgumentParser, name: str) -> None:
     elif isinstance(field.default, str | float):
         settings["help"] += f" (default: {field.default})"
         is_choice = get_origin(field.annotation) is Literal
-        settings["metavar"] = "|".join(get_args(field.annotation)) if is_choice else "N"
+        settings["metavar"] = (
+            "|".join(get_args(field.annotation)) if is_choice else METAVARS.get(name, "N")
+        )
     else:
-        settings["metavar"] = {"serve": "[HOST:]PORT", "token": "TEXT"}.get(name, "PATH")
+        settings["metavar"] = METAVARS.get(name, "PATH")
+        settings["action"] = "append" if field.default == [] else "store"
     parser.add_argument(f"--{name.replace('_', '-')}", **settings)

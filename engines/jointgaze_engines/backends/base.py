@@ -1,9 +1,12 @@
 """What a back end provides, and the graphs that it provides it for."""
 
+import os
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+import psutil
 
 from jointgaze_engines import spec
 
@@ -15,6 +18,12 @@ class Engine(Protocol):
     """One graph, ready to run. It may be called from any thread."""
 
     def __call__(self, *inputs: Array) -> list[Array]: ...
+
+
+def usable_cores() -> int:
+    """Physical ones, unless the process is held to fewer."""
+    physical = psutil.cpu_count(logical=False) or 1
+    return min(physical, len(os.sched_getaffinity(0))) if sys.platform == "linux" else physical
 
 
 def to_host(array: Array) -> np.ndarray:

@@ -3,12 +3,9 @@
 from pathlib import Path
 
 import onnxruntime
-import psutil
 
-from jointgaze_engines.backends.base import Array, Engine, Graph
+from jointgaze_engines.backends.base import Array, Engine, Graph, usable_cores
 from jointgaze_engines.backends.compiled import CompiledBackend
-
-EVERY_CORE = 0
 
 
 class OnnxRuntimeEngine:
@@ -42,5 +39,7 @@ class OnnxRuntime(CompiledBackend):
     def open(self, graph: Graph, path: Path) -> Engine:
         # Light networks that run side by side lose more to switching than they gain from threads.
         light = graph.name != "scene" and not self.setup.tier.vit_everywhere
-        half = max(1, (psutil.cpu_count(logical=False) or 1) // 2)
-        return OnnxRuntimeEngine(path, half if light and self.setup.side_by_side else EVERY_CORE)
+        cores = self.setup.cores or usable_cores()
+        return OnnxRuntimeEngine(
+            path, max(1, cores // 2) if light and self.setup.side_by_side else cores
+        )

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from jointgaze.attention.estimate import Attention, Candidate
+from jointgaze.attention.places import zone_at
+from jointgaze.attention.space import Space
+from jointgaze.config import Place
 from jointgaze.messages import Group, Person, Point
 from jointgaze.perception.heads import Heads
 from jointgaze_engines import spec
@@ -19,6 +22,7 @@ PHRASES = {
     "hands": "someone's hands",
     "food": "food",
 }
+COCO_WORDS = {"sports ball": "ball", "cell phone": "phone", "tv": "screen", "bicycle": "bike"}
 
 
 def to_point(xy: Sequence[float]) -> Point:
@@ -47,11 +51,17 @@ def to_people(heads: Heads, traits: Floats, found: Attention) -> list[Person]:
     ]  # fmt: skip
 
 
-def to_group(candidate: Candidate, episode: int | None = None) -> Group:
-    best = int(candidate.targets.argmax())
+def to_group(candidate: Candidate, episode: int | None, place: Place, space: Space | None) -> Group:
+    best, thing = int(candidate.targets.argmax()), candidate.thing
     target = spec.TARGETS[best] if best and candidate.targets[best] >= SURE_OF_TARGET else None
-    caption = (
-        f"{len(candidate.members)} people are looking at {PHRASES.get(target, f'the {target}')}"
-    )
-    members, confidence = tuple(sorted(candidate.members)), round(candidate.confidence, DECIMALS)
-    return Group(to_point(candidate.point.tolist()), members, confidence, target, caption, episode)
+    if thing and thing.name and not (target and thing.name == "person"):  # hands are a person's too
+        target = COCO_WORDS.get(thing.name, thing.name)
+    members, point = tuple(sorted(candidate.members)), to_point(candidate.point.tolist())
+    located = space.locate(point) if space else None
+    return Group(
+        point, members, round(candidate.confidence, DECIMALS), target,
+        f"{len(members)} people are looking at {PHRASES.get(target, f'the {target}')}",
+        episode, zone_at(place, point),
+        point_3d=None if located is None else tuple(located.round(3).tolist()),
+        box=thing.box if thing else None, mask=thing.mask if thing else None,
+    )  # fmt: skip

@@ -2,18 +2,18 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from jointgaze.attention.describe import to_group
-from jointgaze.attention.estimate import Candidate
+from jointgaze.attention.estimate import Candidate, Thing
 from jointgaze.attention.smoothing import Average, Follower, share
-from jointgaze.capture.frame import Frame
-from jointgaze.config import Options
-from jointgaze.messages import Episode, Group, Person, Point
+from jointgaze.attention.space import Space
+from jointgaze.capture.frame import SLACK, Frame
+from jointgaze.config import Options, Place
+from jointgaze.messages import Cue, Episode, Group, Person, Phase, Point
 
 KEEP_SHARE = 0.6  # of the confidence that starts an episode, the share that sustains it
 JOIN, LEAVE = 0.65, 0.35  # of recent time spent among the members
@@ -21,7 +21,16 @@ UPDATE_SECONDS = 0.1
 UPDATE_DISTANCE = 0.02
 HISTORY_SECONDS = 3.0  # how far back to look for the initiator
 ON_TARGET = 0.12
-SLACK = 1e-6  # so that rounding in timestamps never costs a frame
+
+S = TypeVar("S", Episode, Cue)
+
+
+@dataclass
+class Numbers:
+    """The last ids that a run gave out."""
+
+    episode: int = 0
+    cue: int = 0
 
 
 class Course:
@@ -37,6 +46,9 @@ class Course:
         self.since: float | None = None  # when its confidence last rose past the threshold
         self.supported_at = time
         self.announced: Episode | None = None
+        self.examined: Thing | None = None  # its target, as it was at the start
+        self.turned = False  # to another target, since the start
+        self.arrivals: dict[int, float] = {}  # when each member's gaze reached the point
 
     def update(self, found: Candidate | None, time: float) -> None:
         elapsed, self._time = time - self._time, time
@@ -65,22 +77,44 @@ class Course:
         point = np.array(self._point.update(found.point.tolist(), time), np.float32)
         if self._point.jumped:
             self._targets = Average(5 * self._seconds)
+            self.turned, self.examined = self.announced is not None, None
         targets = self._targets.update(found.targets, time)
-        self.state = Candidate(
-            point, members if len(members) >= 2 else found.members, confidence, targets
-        )
+        thing = self.examined
+        if found.thing:  # which is fresher, but has no name
+            thing = replace(found.thing, name=thing.name if thing else None)
+        members = members if len(members) >= 2 else found.members
+        self.state = Candidate(point, members, confidence, targets, thing)
 
 
 class Episodes:
     """One source's episodes. It ends only those that disperse; the ledger ends the rest."""
 
-    def __init__(self, options: Options, ids: Iterator[int]) -> None:
-        self._options, self._ids = options, ids
+    def __init__(self, options: Options, place: Place, numbers: Numbers) -> None:
+        self._options, self._place, self._numbers = options, place, numbers
         self._courses: list[Course] = []
         self._history: deque[tuple[float, dict[int, Point]]] = deque()
 
+    @property
+    def arrivals(self) -> dict[int, dict[int, float]]:
+        """For each episode that has an initiator, when each of its members first looked."""
+        return {
+            course.announced.id: course.arrivals
+            for course in self._courses
+            if course.announced and course.announced.initiator is not None
+        }
+
+    def identify(self, number: int, thing: Thing | None) -> None:
+        """Say what an episode's target was at its start."""
+        for course in self._courses:
+            if course.announced and course.announced.id == number and not course.turned:
+                course.examined = thing
+
     def update(
-        self, frame: Frame, people: list[Person], candidates: list[Candidate]
+        self,
+        frame: Frame,
+        people: list[Person],
+        candidates: list[Candidate],
+        space: Space | None = None,
     ) -> tuple[list[Group], list[Episode]]:
         """The groups to report in this frame, and what happened to episodes."""
         time, options = frame.time, self._options
@@ -105,7 +139,7 @@ class Episodes:
                 course.since = time
 
             if course.announced and time - course.supported_at > options.release_seconds + SLACK:
-                events.append(_next(course.announced, "end", frame, reason="dispersed"))
+                events.append(replace(advanced(course.announced, "end", frame), reason="dispersed"))
                 continue
             if course.announced or supported or found:
                 kept.append(course)
@@ -115,8 +149,9 @@ class Episodes:
                 and time - course.since >= options.onset_seconds - SLACK
             )
             if supported and (course.announced or ripe):
-                number = course.announced.id if course.announced else next(self._ids)
-                group = to_group(replace(state, members=members), number)
+                self._numbers.episode += not course.announced
+                number = course.announced.id if course.announced else self._numbers.episode
+                group = to_group(replace(state, members=members), number, self._place, space)
                 free -= members
                 groups.append(group)
                 events += self._announce(course, group, number, frame)
@@ -138,30 +173,37 @@ class Episodes:
     def _announce(self, course: Course, group: Group, number: int, frame: Frame) -> list[Episode]:
         fields = {key: value for key, value in vars(group).items() if key != "episode"}
         last = course.announced
+        for member in set(group.members) - course.arrivals.keys():
+            arrival = self._arrival(member, group.point)
+            # Whoever joins later came no sooner than the episode, whatever their gaze did.
+            course.arrivals[member] = max(arrival, last.started) if last else arrival
         if last is None:
             assert course.since is not None
+            first, second, *_ = sorted(course.arrivals, key=course.arrivals.__getitem__)
+            alone = course.arrivals[first] < course.arrivals[second]
             course.announced = Episode(
                 "start", 0, number, frame.source, frame.time, frame.captured_at, course.since,
-                initiator=self._initiator(group), **fields,
+                initiator=first if alone else None, **fields,
             )  # fmt: skip
         elif frame.time - last.time >= UPDATE_SECONDS - SLACK and (
-            group.members != last.members or math.dist(group.point, last.point) >= UPDATE_DISTANCE
+            (group.members, group.zone, bool(group.box))
+            != (last.members, last.zone, bool(last.box))
+            or (group.box and group.target != last.target)
+            or math.dist(group.point, last.point) >= UPDATE_DISTANCE
         ):
-            course.announced = _next(last, "update", frame, **fields)
+            course.announced = replace(advanced(last, "update", frame), **fields)
         else:
             return []
         return [course.announced]
 
-    def _initiator(self, group: Group) -> int | None:
-        """The member whose gaze has rested on the point longest, if there is just one."""
-        looking = set(group.members)
-        for _, points in reversed(self._history):
-            looking = {
-                m for m in looking if m in points and math.dist(points[m], group.point) < ON_TARGET
-            }
-            if len(looking) < 2:
+    def _arrival(self, member: int, point: Point) -> float:
+        """Since when the member's gaze has rested on the point."""
+        arrival = self._history[-1][0]
+        for time, points in reversed(self._history):
+            if member not in points or math.dist(points[member], point) >= ON_TARGET:
                 break
-        return looking.pop() if len(looking) == 1 else None
+            arrival = time
+        return arrival
 
 
 def _likeness(course: Candidate, found: Candidate) -> float:
@@ -170,7 +212,5 @@ def _likeness(course: Candidate, found: Candidate) -> float:
     return shared + (math.dist(course.point, found.point) < ON_TARGET) if shared else 0
 
 
-def _next(
-    last: Episode, phase: Literal["update", "end"], frame: Frame, **changes: object
-) -> Episode:
-    return replace(last, phase=phase, time=frame.time, captured_at=frame.captured_at, **changes)  # type: ignore[arg-type]
+def advanced(last: S, phase: Phase, frame: Frame) -> S:
+    return replace(last, phase=phase, time=frame.time, captured_at=frame.captured_at)

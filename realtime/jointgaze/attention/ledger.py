@@ -1,42 +1,87 @@
-"""Numbers a run's events, and sees that every episode that starts gets exactly one end."""
+"""Numbers a run's events, and sees that whatever starts gets exactly one end."""
 
-import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from jointgaze.messages import Episode, Reason, Result, SourceChange
+from jointgaze.messages import (
+    FINISHED,
+    Cue,
+    Episode,
+    Event,
+    FrameMessage,
+    Reason,
+    Result,
+    SourceChange,
+    Span,
+)
 
-E = TypeVar("E", Episode, SourceChange)
+E = TypeVar("E", bound=Event)
 
 
-class Ledger:
+class Standing:
+    """What a series of events leaves under way, by its latest message."""
+
+    def __init__(self) -> None:
+        self.seq = 0
+        self.spans: dict[tuple[str, int], Span] = {}
+        self.sources: dict[str, SourceChange] = {}
+
+    def note(self, event: Event) -> None:
+        self.seq = event.seq
+        if isinstance(event, SourceChange):
+            self.sources[event.source] = event
+        elif event.phase == "end":
+            self.spans.pop((event.type, event.id), None)
+        else:
+            self.spans[event.type, event.id] = event
+
+
+class Ledger(Standing):
     """It stands after the last stage, so frames that a failure strands cannot unbalance it."""
 
     def __init__(self) -> None:
-        self._seq = itertools.count(1)
-        self._open: dict[int, Episode] = {}
-        self._clocks: dict[str, tuple[float, float | None]] = {}
+        super().__init__()
+        self.clocks: dict[str, tuple[float, float | None]] = {}  # of each source's latest frame
 
-    def record(self, result: Result, cut: bool) -> Result:
-        """The result with its events numbered, after the ends that a cut before it causes."""
-        self._clocks[result.source] = result.time, result.captured_at
-        events = self.end(result.source, "cut") if cut else []
-        for event in map(self.number, result.events):
-            self._open[event.id] = event
-            if event.phase == "end":
-                del self._open[event.id]
-            events.append(event)
-        return replace(result, events=events)
+    def record(self, frame: FrameMessage, spans: Sequence[Span], cut: bool) -> list[Span]:
+        """A frame's events, numbered, after the ends that a cut before it causes."""
+        self.clocks[frame.source] = frame.time, frame.captured_at
+        return [*(self.end(frame.source, "cut") if cut else ()), *map(self._number, spans)]
 
-    def end(self, source: str, reason: Reason) -> list[Episode]:
-        """End the source's open episodes at its latest frame."""
+    def settle(self, result: Result, cut: bool) -> Result:
+        """The result with its events as `record` gives them."""
+        spans = self.record(result, result.spans, cut)
+        return with_spans(result, spans) if spans else result
+
+    def change(self, change: SourceChange) -> list[Event]:
+        """The notice, numbered, after the ends that it causes."""
+        if (last := self.sources.get(change.source)) and last.state == change.state:
+            return []
+        reason: Reason = "finished" if change.reason == FINISHED else "source_lost"
+        ends = self.end(change.source, reason) if change.state == "offline" else []
+        return [*ends, self._number(change)]
+
+    def end(self, source: str, reason: Reason) -> list[Span]:
+        """End what the source has under way, at its latest frame."""
         ends = []
-        for episode in [e for e in self._open.values() if e.source == source]:
-            del self._open[episode.id]
-            time, captured_at = self._clocks[source]
-            ended = replace(episode, phase="end", time=time, captured_at=captured_at, reason=reason)
-            ends.append(self.number(ended))
+        for span in [each for each in self.spans.values() if each.source == source]:
+            time, captured_at = self.clocks[source]
+            ended = replace(span, phase="end", time=time, captured_at=captured_at, reason=reason)
+            ends.append(self._number(ended))
         return ends
 
-    def number(self, event: E) -> E:
-        return replace(event, seq=next(self._seq))
+    def close(self, reason: str = FINISHED) -> list[list[Event]]:
+        """Take every source offline that still is not, and give the events of each."""
+        changes = [SourceChange(0, name, "offline", reason) for name in self.sources]
+        return [*filter(None, map(self.change, changes))]
+
+    def _number(self, event: E) -> E:
+        numbered = replace(event, seq=self.seq + 1)
+        self.note(numbered)
+        return numbered
+
+
+def with_spans(result: Result, spans: Sequence[Event]) -> Result:
+    episodes = [span for span in spans if isinstance(span, Episode)]
+    return replace(result, events=episodes, cues=[span for span in spans if isinstance(span, Cue)])

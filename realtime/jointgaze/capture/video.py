@@ -1,137 +1,151 @@
 """Decodes one video as a player would show it."""
 
-import logging
+import heapq
+import itertools
+import math
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 import av
-import av.container
+import cv2
 import numpy as np
-from av.codec.hwaccel import HWAccel
 from av.video.reformatter import VideoReformatter
 
-from jointgaze.capture.frame import Frame, check_size
+from jointgaze.capture.container import Address, Container
+from jointgaze.capture.frame import SLACK, Frame, check_size
 from jointgaze.errors import JointgazeError
 from jointgaze_engines.pictures import Image
 
-log = logging.getLogger(__name__)
-
-TEXT_CODECS = {"ansi", "bintext", "xbin", "idf"}  # FFmpeg would play a .txt file as a film
-TIMESTAMP_JUMP_SECONDS = 10.0  # in a transport stream, a longer step is a change of clock
+THREAD_PIXELS = 2_500_000  # of a live frame, that one thread can keep up with
 CUT_SHORT_SECONDS = 1.0
-ASSUMED_RATE = 25
+SMEAR_SECONDS = 10.0  # damage is taken to last until a keyframe, but no longer than this
+PATIENCE_SECONDS = 15.0  # for a stream that sends nothing decodable
 
 
-@dataclass(frozen=True)
-class Address:
-    """How to open a video. Only `label` may be shown, since `url` can hold a password."""
-
-    url: str = field(repr=False)
-    label: str
-    format: str | None = None
-    options: dict[str, str] = field(default_factory=dict)
-    timeout_seconds: float | None = None
-    hardware: bool = False  # NVDEC, for the codecs that the card knows
+class _Picture(NamedTuple):
+    frame: av.VideoFrame
+    ticks: int
+    passed: int  # frames since the last picture, this one included
+    after_damage: bool
 
 
-class Video:
+class Video(Container):
     def __init__(self, address: Address) -> None:
-        self.label = address.label
-        try:
-            self._container = av.open(
-                address.url,
-                format=address.format,
-                container_options=address.options,
-                timeout=address.timeout_seconds,
-                metadata_errors="replace",
-                hwaccel=HWAccel("cuda", allow_software_fallback=True) if address.hardware else None,
-            )
-        except av.InvalidDataError:
-            raise JointgazeError(f"{self.label} is not a video, or is damaged") from None
-        except av.FFmpegError as error:  # its own text quotes the URL
-            raise JointgazeError(f"cannot open {self.label}: {_cause(error)}") from None
-        try:
-            self._stream = self._choose_stream()
-        except JointgazeError:
-            self.close()
-            raise
-        self._stream.thread_type = "AUTO" if self.duration_seconds else "SLICE"  # AUTO adds delay
+        super().__init__(address)
+        self.stream.thread_type = "AUTO"  # with SLICE, FFmpeg does not notice damage
+        if not self.duration_seconds:  # each further thread holds a frame back
+            self.stream.thread_count = 1 + self.stream.width * self.stream.height // THREAD_PIXELS
         self._reformatter = VideoReformatter()
-        self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
-        self.step_seconds = 1 / float(self._stream.guessed_rate or ASSUMED_RATE)
 
-    @property
-    def duration_seconds(self) -> float | None:
-        duration = self._container.duration
-        return duration / av.time_base if duration and duration > 0 else None
+    def frames(self, source: str, start: float = 0, end: float = math.inf) -> Iterator[Frame]:
+        """The sound frames from `start` to before `end`, timed and counted from the very first."""
+        packets, origin, index = self.packets(), None, -1
+        if start:
+            origin = first_tick(self.address)
+            packets, skipped = self._from_keyframe(packets, origin, start)
+            index += skipped
+        seconds, size, aspect = -math.inf, None, self.stream.sample_aspect_ratio
+        for picture in self._pictures(packets, origin):
+            frame, before = picture.frame, seconds
+            origin = picture.ticks if origin is None else origin
+            index += picture.passed
+            seconds = round(max((picture.ticks - origin) * self.tick_seconds, before + 1e-3), 6)
+            if seconds >= end - SLACK:
+                return
+            resized = size not in (None, (frame.width, frame.height))
+            if resized:
+                check_size(self.label, frame.width, frame.height)
+                aspect = self.stream.codec_context.sample_aspect_ratio
+            size = frame.width, frame.height
+            if seconds >= start - SLACK:
+                damaged = picture.after_damage and before >= 0
+                yield Frame(
+                    source, index, seconds, partial(self._upright, frame, float(aspect or 1)),
+                    damaged_since=before if damaged else None, resized=resized,
+                )  # fmt: skip
 
-    @property
-    def frame_count(self) -> int | None:
-        """As the file states it, or estimated."""
-        return (
-            self._stream.frames or round((self.duration_seconds or 0) / self.step_seconds) or None
-        )
+    def _from_keyframe(
+        self, packets: Iterator[av.Packet], origin: int, start: float
+    ) -> tuple[Iterator[av.Packet], int]:
+        """The packets from the last keyframe before `start`, and the frames before them.
 
-    def frames(self, source: str) -> Iterator[Frame]:
-        """Every frame, with times that start at zero and always rise."""
-        clock_can_jump = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
-        time, previous = -self.step_seconds, None
-        for index, picture in enumerate(self._decode()):
-            stamp = picture.time
-            step = stamp - previous if stamp is not None and previous is not None else 0.0
-            if step <= 0 or (clock_can_jump and step > TIMESTAMP_JUMP_SECONDS):
-                step = self.step_seconds
-            time, previous = time + step, stamp
-            yield Frame(source, index, round(time, 6), partial(self._upright, picture))
+        Reading is quick beside decoding, and unlike seeking it keeps count and sees every jump.
+        """
+        held: list[av.Packet] = []
+        skipped, target = 0, origin + start / self.tick_seconds
+        for packet in packets:
+            if packet.is_keyframe and _ticks(packet) < target:
+                skipped += sum(_ticks(old) >= origin for old in held)
+                held.clear()
+            held.append(packet)
+            if _ticks(packet) >= target:
+                break
+        return itertools.chain(held, packets), skipped
 
-    def close(self) -> None:
-        self._container.close()
+    def _pictures(self, packets: Iterator[av.Packet], origin: int | None) -> Iterator[_Picture]:
+        """What decodes whole. A damaged frame spoils those that follow it, up to a keyframe."""
+        waiting: list[int] = []  # a heap of the times of packets that have given no picture
+        smear = SMEAR_SECONDS / self.tick_seconds
+        in_order = self.file.format.name == "avi"  # its times are those of decoding
+        damaged_at, ticks, reached, passed, heard = None, 0, 0, 0, time.monotonic()
+        for packet in itertools.chain(packets, [None]):
+            if packet is not None:
+                heapq.heappush(waiting, _ticks(packet))
+                reached = max(reached, _ticks(packet) + (packet.duration or 0))
+            try:
+                frames = self.stream.decode(packet)
+            except av.FFmpegError:
+                frames, damaged_at = [], ticks
+            for frame in frames:
+                if frame.pts is not None and not in_order:
+                    ticks = frame.pts
+                elif waiting:
+                    ticks = waiting[0]
+                while waiting and waiting[0] <= ticks:
+                    early = heapq.heappop(waiting) < (ticks if origin is None else origin)
+                    passed += not early
+                if frame.is_corrupt:
+                    damaged_at = ticks
+                elif damaged_at is None or frame.key_frame or ticks - damaged_at > smear:
+                    yield _Picture(frame, ticks, max(passed, 1), damaged_at is not None)
+                    origin = ticks if origin is None else origin
+                    damaged_at, passed, heard = None, 0, time.monotonic()
+            if not self.duration_seconds and time.monotonic() - heard > PATIENCE_SECONDS:
+                raise JointgazeError(f"{self.label} sends nothing that can be decoded")
+        if (lost := (passed + len(waiting)) * self.step_seconds) > CUT_SHORT_SECONDS:
+            raise JointgazeError(f"{self.label} is damaged: its last {lost:.0f} s are unreadable")
+        self._check_length(reached)
 
-    def _choose_stream(self) -> av.VideoStream:
-        streams = [
-            stream
-            for stream in self._container.streams.video
-            if av.stream.Disposition.attached_pic not in stream.disposition
-            and stream.codec_context is not None
-            and stream.codec_context.name not in TEXT_CODECS
-        ]
-        if not streams:
-            raise JointgazeError(f"{self.label} holds no video")
-        stream = max(streams, key=lambda s: s.width * s.height)
-        check_size(self.label, stream.width, stream.height)
-        return stream
-
-    def _decode(self) -> Iterator[av.VideoFrame]:
-        stream, damaged, reached = self._stream, False, 0
-        try:
-            for packet in self._container.demux(stream):
-                reached = max(reached, (packet.pts or 0) + (packet.duration or 0))
-                try:
-                    yield from stream.decode(packet)
-                    damaged = False
-                except av.InvalidDataError:
-                    if not damaged:
-                        log.warning("%s: skipping damaged frames", self.label)
-                    damaged = True
-        except av.FFmpegError as error:
-            raise JointgazeError(f"cannot read {self.label}: {_cause(error)}") from None
-        # Only a file that counts its frames states a duration that can be trusted.
-        if stream.frames and stream.duration and stream.time_base:
-            missing = float(
-                ((stream.start_time or 0) + stream.duration - reached) * stream.time_base
-            )
+    def _check_length(self, reached: int) -> None:
+        """Only a file that counts its frames states a duration that can be trusted."""
+        stream = self.stream
+        if stream.frames and stream.duration:
+            missing = ((stream.start_time or 0) + stream.duration - reached) * self.tick_seconds
             if missing > CUT_SHORT_SECONDS:
                 raise JointgazeError(
                     f"{self.label} is cut short: its last {missing:.0f} s are missing"
                 )
 
-    def _upright(self, picture: av.VideoFrame) -> Image:
-        width = round(picture.width * self._pixel_aspect)
-        bgr = self._reformatter.reformat(picture, width, picture.height, "bgr24", threads=1)
-        turned = np.rot90(bgr.to_ndarray(), round(picture.rotation / 90))
-        return np.ascontiguousarray(turned, np.uint8)
+    def _upright(self, frame: av.VideoFrame, pixel_aspect: float) -> Image:
+        size = round(frame.width * pixel_aspect), frame.height
+        image: np.ndarray = self._reformatter.reformat(
+            frame, *size, "bgr24", threads=1
+        ).to_ndarray()
+        if frame.interlaced_frame:  # its two fields are two moments, so one is left out
+            image = cv2.resize(image[::2], size)
+        return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)), np.uint8)
 
 
-def _cause(error: av.FFmpegError) -> str:
-    return "no answer in time" if isinstance(error, av.ExitError) else str(error.strerror)
+def first_tick(address: Address) -> int:
+    """The timestamp of the first frame, from which times count."""
+    with closing(Video(address)) as video:
+        for picture in video._pictures(video.packets(), None):
+            return picture.ticks
+    raise JointgazeError(f"{address.label} holds no frame that can be decoded")
+
+
+def _ticks(packet: av.Packet) -> int:
+    return packet.dts or 0 if packet.pts is None else packet.pts

@@ -3,30 +3,30 @@
 import logging
 import signal
 import threading
-import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
-
-from jointgaze.analysis import Analysis, Stage, Work
+from jointgaze.analysis import Analysis
+from jointgaze.capture.pushed import Pushed
 from jointgaze.capture.resolve import resolve_sources
-from jointgaze.capture.sources import Photos, Source, raise_faults
+from jointgaze.capture.sources import Source, raise_faults
 from jointgaze.config import Config
 from jointgaze.errors import JointgazeError
+from jointgaze.outputs.bridges.mqtt import Mqtt
+from jointgaze.outputs.bridges.rosbridge import Rosbridge
+from jointgaze.outputs.database import Database
 from jointgaze.outputs.files import Files
-from jointgaze.outputs.paths import plan_outputs
-from jointgaze.outputs.render import draw, to_jpeg
-from jointgaze.outputs.server import Server
-from jointgaze.pipeline.flow import Flow, Step
+from jointgaze.outputs.paths import check_plan, plan_outputs
+from jointgaze.outputs.progress import Progress
+from jointgaze.outputs.server.listener import Server
+from jointgaze.outputs.stages import picture_stages
+from jointgaze.pipeline.flow import Flow
 from jointgaze.pipeline.metrics import Metrics
+from jointgaze.pipeline.resume import Resume
+from jointgaze.pipeline.step import Sink, Step
 
 log = logging.getLogger(__name__)
-
-STREAM_QUALITY = 80
 
 
 def run(config: Config, also_read: Sequence[Path] = ()) -> int:
@@ -34,52 +34,59 @@ def run(config: Config, also_read: Sequence[Path] = ()) -> int:
     if not config.sources:
         raise JointgazeError("give at least one source, on the command line or in the config")
     sources = resolve_sources(config.sources, config)
-    plan = plan_outputs(config, sources, also_read)
-    metrics = Metrics()
+    if config.serve is None and any(isinstance(source, Pushed) for source in sources):
+        raise JointgazeError("ingest:// needs serve")
+    plan = plan_outputs(config, sources)
+    resume = Resume.of(config, sources, plan)
+    inputs = [*also_read, *config.inputs, *(path for source in sources for path in source.files)]
+    check_plan(plan, inputs, config.overwrite or bool(resume and resume.found))
+    analysis, metrics, done = Analysis(config), Metrics(), False
     with ExitStack() as stack:
-        flow = Flow(sources, Analysis(config), metrics)
+        database = Database(config.database, config.snapshot_days) if config.database else None
+        sinks: list[Sink] = [stack.enter_context(closing(database))] if database else []
+        if database:
+            analysis.numbers = database.numbers
+        flow = Flow(sources, analysis, metrics)
+        flow.ledger.seq = database.seq if database else 0
         signals = stack.enter_context(_stop_on_signals(flow.stop))
-        server = None
-        if config.serve is not None:
-            server = Server(config.serve, config.token, [s.name for s in sources], metrics.registry)
-            stack.callback(server.close)
-            log.info("viewer: %s", server.url)
-        files = Files(plan, sources, stack, config.hardware_video)
-        progress = stack.enter_context(_Progress(sources))
+        for sink in _network(config, sources, metrics, database):
+            sinks.append(stack.enter_context(closing(sink)))
+        if resume:
+            resume.begin()
+            stack.push(lambda error, *_: resume.close(done and not error))
+        files = stack.enter_context(closing(Files(plan, sources, config.hardware_video)))
+        sinks += [files, stack.enter_context(Progress(sources))]
 
-        def publish(step: Step) -> None:
-            result, jpeg = (step.work.result, step.work.jpeg) if step.work else (None, None)
-            if server:
-                server.publish(result, jpeg, step.events)
-            files.write_messages(result, step.events)
-            progress.count(step)
+        def publish(*steps: Step) -> None:
+            for step in steps:
+                for sink in sinks:
+                    sink.write(step)
 
-        stack.callback(lambda: publish(Step(None, flow.finish())))
-        stages = _picture_stages(files if config.output else None, server)
-        for step in stack.enter_context(closing(flow.run(stages))):
+        stack.callback(lambda: publish(*flow.finish()))
+        if resume:
+            resume.replay(flow, files, publish)
+        for step in stack.enter_context(closing(flow.run(picture_stages(config, files)))):
             publish(step)
+            if resume:
+                resume.write(step)
+        done = not signals
 
     raise_faults(sources)
     # Stopping is how an endless source is meant to end; for a file it leaves the job undone.
     return 128 + signals[0] if signals and not any(s.endless for s in sources) else 0
 
 
-def _picture_stages(files: Files | None, server: Server | None) -> dict[str, Stage]:
-    def render(works: Sequence[Work]) -> None:
-        for work in works:
-            watched = server and server.hub.is_watched(work.frame.source)
-            if files or watched:
-                work.annotated = draw(work.result)
-                work.jpeg = to_jpeg(work.annotated, STREAM_QUALITY) if watched else None
-
-    def encode(works: Sequence[Work]) -> None:
-        for work in works:
-            assert files is not None and work.annotated is not None
-            files.write_picture(work.result, work.annotated)
-
-    if files:
-        return {"render": render, "encode": encode}
-    return {"render": render} if server else {}
+def _network(
+    config: Config, sources: Sequence[Source], metrics: Metrics, database: Database | None
+) -> Iterator[Sink]:
+    if config.serve is not None:
+        server = Server(config, sources, metrics, database)
+        log.info("viewer: %s", server.url)
+        yield server
+    if config.rosbridge:
+        yield Rosbridge(config.rosbridge)
+    if config.mqtt:
+        yield Mqtt(config.mqtt)
 
 
 @contextmanager
@@ -98,44 +105,3 @@ def _stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-class _Progress(ExitStack):
-    """A bar while files run in a terminal, and one line of totals at the end."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        super().__init__()
-        self._totals: Counter[str] = Counter()
-        self._began = time.monotonic()
-        self._photos_only = all(isinstance(source, Photos) for source in sources)
-        counts = [source.frame_count or 0 for source in sources]
-        hidden = any(source.endless for source in sources) or None
-        self.callback(self._report)
-        self._bar = self.enter_context(
-            tqdm(
-                total=sum(counts) if all(counts) else None,
-                unit="frame",
-                disable=hidden,
-                leave=False,
-            )
-        )
-        self.enter_context(logging_redirect_tqdm())
-
-    def count(self, step: Step) -> None:
-        if step.work:
-            result = step.work.result
-            starts = sum(event.phase == "start" for event in result.events)
-            self._totals.update(frames=1, groups=len(result.groups), episodes=starts)
-            self._bar.update()
-
-    def _report(self) -> None:
-        frames, seconds = self._totals["frames"], time.monotonic() - self._began
-        unit, found = ("photos", "groups") if self._photos_only else ("frames", "episodes")
-        log.info(
-            "%s: %d, at %.1f a second; %s: %d",
-            unit,
-            frames,
-            frames / seconds,
-            found,
-            self._totals[found],
-        )

@@ -1,15 +1,19 @@
 """Draws a result on its picture."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from jointgaze.messages import Group, Person, Result
-from jointgaze_engines.pictures import Floats, Image
+from jointgaze_engines.pictures import Floats, Image, Pyramid
 
 Colour = tuple[int, int, int]  # BGR
 
+LAYERS = frozenset({"heat", "people", "groups", "labels"})
+THUMBNAIL_SIDE = 480
 GROUP_COLOURS = ((60, 200, 255), (255, 200, 80), (140, 230, 110), (220, 130, 255), (110, 130, 255))
 ALONE = (235, 235, 235)
 INK = (24, 20, 18)
@@ -19,20 +23,31 @@ FONT = cv2.FONT_HERSHEY_SIMPLEX
 SHIFT = 4  # OpenCV's fractional bits, so that slow motion does not step from pixel to pixel
 
 
-def draw(result: Result) -> Image:
+def draw(result: Result, layers: Collection[str] = LAYERS) -> Image:
     """A copy of the result's picture with the heatmap, heads, gazes, groups and captions."""
     canvas = _Canvas(result.image.copy())
-    canvas.heat(result.heatmap)
+    if "heat" in layers:
+        canvas.heat(result.heatmap)
     coloured = [
         (group, GROUP_COLOURS[((group.episode or rank + 1) - 1) % len(GROUP_COLOURS)])
         for rank, group in enumerate(result.groups)
     ]
     shared = {member: (group, colour) for group, colour in coloured for member in group.members}
-    for person in result.people:
-        canvas.person(person, *shared.get(person.id, (None, ALONE)))
-    for row, (group, colour) in enumerate(coloured):
-        canvas.group(group, colour, row)
+    for person in result.people if "people" in layers else ():
+        own, tint = shared.get(person.id, (None, ALONE))
+        canvas.person(person, own, tint, "labels" in layers)
+    for row, (group, colour) in enumerate(coloured if "groups" in layers else ()):
+        canvas.group(group, colour, row, "labels" in layers)
     return canvas.image
+
+
+def thumbnail(result: Result) -> bytes:
+    """It shows no id, by label or by colour, since `batch` renumbers them afterwards."""
+    scale = min(1, THUMBNAIL_SIDE / max(result.width, result.height))
+    size = (max(1, round(scale * side)) for side in (result.width, result.height))
+    groups = [replace(group, episode=None) for group in result.groups]
+    small = replace(result, image=Pyramid(result.image).resized(*size), groups=groups)
+    return to_jpeg(draw(small, LAYERS - {"labels"}), 75)
 
 
 class _Canvas:
@@ -64,7 +79,7 @@ class _Canvas:
         )
         region[:] = cv2.add(cv2.multiply(region, kept, scale=1 / 255), added)
 
-    def person(self, person: Person, group: Group | None, colour: Colour) -> None:
+    def person(self, person: Person, group: Group | None, colour: Colour, label: bool) -> None:
         low, high = np.reshape(person.head, (2, 2)) * self.size
         centre, radius = (low + high) / 2, float((high - low).max()) / 2
         arm = 0.45 * min(radius, *(high - low))
@@ -90,17 +105,18 @@ class _Canvas:
             dashes = (steps[:, None] + (0, 5 * self.unit))[..., None] / max(length, 1) * towards
             self._lines(centre + dashes, colour, max(1, self.stroke // 2))
 
-        if radius > 16 * self.unit:  # a label would hide a smaller head's neighbours
+        if label and radius > 16 * self.unit:  # a label would hide a smaller head's neighbours
             doing = "looks at camera" if person.state == "camera" else person.action
             self._label(f"{person.id} {doing}", low[0], low[1] - 4 * self.unit, 0.45, colour, INK)
 
-    def group(self, group: Group, colour: Colour, row: int) -> None:
+    def group(self, group: Group, colour: Colour, row: int, label: bool) -> None:
         point = np.multiply(group.point, self.size)
         self._circle(point, 15 * self.unit, INK, 3 * self.stroke)
         self._circle(point, 15 * self.unit, colour, self.stroke + 1)
         self._circle(point, 3 * self.unit, colour, cv2.FILLED)
-        bottom = self.size[1] - (20 + 44 * row) * self.unit
-        self._label(group.caption, 20 * self.unit, bottom, 0.8, INK, colour)
+        if label:
+            bottom = self.size[1] - (20 + 44 * row) * self.unit
+            self._label(group.caption, 20 * self.unit, bottom, 0.8, INK, colour)
 
     def _lines(self, paths: np.ndarray, colour: Colour, width: int) -> None:
         fixed = (paths * 2**SHIFT).round().astype(np.int32)

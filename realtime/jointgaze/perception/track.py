@@ -7,6 +7,7 @@ each, which costs more than all the networks take on a GPU.
 import numpy as np
 
 from jointgaze.perception.heads import Heads
+from jointgaze_engines.pictures import Floats
 
 MEMORY_SECONDS = 1.0  # how long a hidden head keeps its id
 REACH = 1.3  # how far a head may be from where it was expected, in its own sizes
@@ -23,33 +24,45 @@ PLACE, SIZE, VELOCITY, SEEN, ID = slice(0, 2), slice(2, 4), slice(4, 6), 6, 7
 class Tracker:
     def __init__(self, min_score: float) -> None:
         self._start_score = min_score + START_MARGIN * (1 - min_score)
-        self._last_id = 0
+        self.last_id = 0
         self.reset()
 
     def reset(self) -> None:
         """Forget everyone. Ids are never used again."""
         self._tracks, self._time = np.zeros((0, ID + 1)), 0.0
 
-    def update(self, heads: Heads, time: float) -> Heads:
-        """The heads that belong to a track, with its id."""
+    def update(self, heads: Heads, time: float, pan: Floats | None = None) -> Heads:
+        """The heads that belong to a track, with its id. The camera may have made a `pan`."""
         tracks = self._tracks[time - self._tracks[:, SEEN] <= MEMORY_SECONDS]
         found = np.zeros((len(heads), ID + 1))
         found[:, SIZE] = heads.xyxy[:, 2:] - heads.xyxy[:, :2]
         found[:, PLACE] = heads.xyxy[:, :2] + found[:, SIZE] / 2
         found[:, SEEN] = time
 
-        rows, columns = _nearest_pairs(self._distances(found, tracks, time))
+        cost, rows, columns = self._match(found, tracks, time)
+        if pan is not None:  # or someone close has moved, or the camera follows the people
+            turned = tracks.copy()
+            turned[:, PLACE], turned[:, VELOCITY] = tracks[:, PLACE] + pan, 0
+            if (other := self._match(found, turned, time))[0] <= cost:
+                tracks, (_, rows, columns) = turned, other
         old = tracks[columns]
         step = (found[rows, PLACE] - old[:, PLACE]) / np.maximum(time - old[:, SEEN, None], 1e-3)
         found[rows, VELOCITY] = old[:, VELOCITY] + SPEED_SHARE * (step - old[:, VELOCITY])
         found[rows, ID] = old[:, ID]
         for row in np.flatnonzero((found[:, ID] == 0) & (heads.scores >= self._start_score)):
-            found[row, ID] = self._last_id = self._last_id + 1
+            found[row, ID] = self.last_id = self.last_id + 1
 
         tracked, hidden = found[:, ID] > 0, np.ones(len(tracks), bool)
         hidden[columns] = False
         self._tracks, self._time = np.concatenate([found[tracked], tracks[hidden]]), time
         return Heads(heads.xyxy, heads.scores, found[:, ID].astype(np.int64))[tracked]
+
+    def _match(
+        self, found: np.ndarray, tracks: np.ndarray, time: float
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        distances = self._distances(found, tracks, time)
+        rows, columns = _nearest_pairs(distances)
+        return float((distances[rows, columns] - 2 * REACH).sum()), rows, columns
 
     def _distances(self, found: np.ndarray, tracks: np.ndarray, time: float) -> np.ndarray:
         """Between centres, in box sizes, plus the change of size. IoU loses small, fast heads."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from jointgaze.errors import JointgazeError
 from jointgaze_engines import pictures, spec
@@ -70,10 +71,12 @@ def import_yolo() -> Any:
     # No analytics, no pip installs, and no code run by a checkpoint's pickle.
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
     os.environ.setdefault("ULTRALYTICS_SAFE_LOAD", "1")
+    pillow_open = Image.open
     try:
         from ultralytics import YOLO
     except ImportError:
         raise JointgazeError("a detector checkpoint needs the `yolo` extra") from None
+    Image.open = pillow_open  # its replacement meets any damaged photo by importing a HEIC reader
     return YOLO
 
 

@@ -1,0 +1,1 @@
+"""`jointgaze batch`: many files, on the cores of one machine or on a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Publishers to the buses that robots use. None of them ever makes the pipeline wait."""

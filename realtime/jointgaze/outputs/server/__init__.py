@@ -1,0 +1,1 @@
+"""The WebSocket server, the viewer and the other HTTP paths."""

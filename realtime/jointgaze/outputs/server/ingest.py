@@ -1,0 +1,114 @@
+"""Takes the frames that a remote client pushes to /ingest."""
+
+import asyncio
+import io
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+import cv2
+import numpy as np
+import pydantic_core
+from PIL import Image as Pillow
+from pydantic import Field
+from websockets.asyncio.server import ServerConnection
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
+
+from jointgaze.attention.space import Space
+from jointgaze.capture.frame import Frame
+from jointgaze.capture.pushed import Pushed
+from jointgaze.config import Model
+from jointgaze.errors import JointgazeError
+
+MAX_PICTURE_BYTES = 8 * 2**20
+MAX_HEADER_BYTES = 1024
+MAX_MEGAPIXELS = 16
+
+
+class Header(Model):
+    """What a text message may say of the next JPEG."""
+
+    captured_at: Annotated[float, Field(gt=0, lt=2**32)] | None = None
+    intrinsics: list[float] | None = None
+
+
+class Ingest:
+    def __init__(self, sources: Sequence[Pushed]) -> None:
+        self._sources = sources
+        self._pushers: dict[Pushed, ServerConnection] = {}
+
+    def source(self, name: str | None) -> Pushed | None:
+        """The name can be left out where there is only one."""
+        named = [source for source in self._sources if name in (None, source.name)]
+        return named[0] if len(named) == 1 else None
+
+    async def talk(self, connection: ServerConnection, name: str | None) -> None:
+        """The newest client wins, since the one before may be this one's own dead connection."""
+        source = self.source(name)
+        assert source is not None
+        if earlier := self._pushers.get(source):
+            earlier.transport.abort()
+            source.disconnect("another client took over")
+        self._pushers[source], cause = connection, "its client left"
+        try:
+            with suppress(ConnectionClosed):
+                await self._receive(connection, source)
+        except (JointgazeError, ValueError) as error:
+            cause = str(error).encode("ascii", "replace")[:120].decode()
+            await connection.close(CloseCode.INVALID_DATA, cause)
+        finally:
+            if self._pushers.get(source) is connection:
+                del self._pushers[source]
+                source.disconnect(cause)
+
+    async def _receive(self, connection: ServerConnection, source: Pushed) -> None:
+        header, depth = Header(), None
+        async for message in connection:
+            arrived = time.time()
+            if isinstance(message, str):
+                header = _header(message)
+            elif message.startswith(b"\x89PNG"):
+                depth = await asyncio.to_thread(_decode, message, "PNG", cv2.IMREAD_UNCHANGED)
+            else:
+                frame = await asyncio.to_thread(
+                    _frame, source.name, message, depth, header, arrived
+                )
+                if self._pushers.get(source) is not connection:
+                    return
+                source.push(frame)
+                header, depth = Header(intrinsics=header.intrinsics), None
+
+
+def _header(text: str) -> Header:
+    if len(text) > MAX_HEADER_BYTES or not text.lstrip().startswith("{"):
+        raise ValueError(
+            f"a text message should be a JSON object of {MAX_HEADER_BYTES} bytes at most"
+        )
+    return Header.parse(pydantic_core.from_json(text))
+
+
+def _frame(
+    name: str, jpeg: bytes, depth: np.ndarray | None, header: Header, arrived: float
+) -> Frame:
+    image = _decode(jpeg, "JPEG", cv2.IMREAD_COLOR)
+    space = Space.of((image.shape[1], image.shape[0]), depth, header.intrinsics)
+    return Frame(
+        name, 0, 0.0, partial(np.asarray, image), header.captured_at or arrived, space=space
+    )
+
+
+def _decode(data: bytes, kind: str, mode: int) -> np.ndarray:
+    size = None
+    with (
+        suppress(OSError, Pillow.DecompressionBombError),
+        Pillow.open(io.BytesIO(data), formats=[kind]) as head,
+    ):
+        size = head.width * head.height
+    fits = size is not None and size <= MAX_MEGAPIXELS * 10**6
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), mode) if fits else None
+    if image is None:
+        raise ValueError(f"expected a whole {kind} of {MAX_MEGAPIXELS} megapixels at most")
+    return image
