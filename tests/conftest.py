@@ -2,11 +2,12 @@ import os
 import shutil
 from pathlib import Path
 
+import cv2
 import pytest
 from playwright.sync_api import sync_playwright
 
 import jointgaze
-from jointgaze.commands.demo import facing_pair, with_ball
+from jointgaze.commands.demo import facing_pair, sample_photo, with_ball
 from media import pan, write_video
 
 
@@ -68,3 +69,19 @@ def program():
 def browser(program):
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture(scope="session")
+def match(tmp_path_factory, built_analyzer):
+    """Six shots of 15 frames at 10 a second, most with an episode."""
+    pair = facing_pair()
+    shots = [
+        [with_ball(pair, step / 4) for step in range(15)],
+        pan(cv2.resize(sample_photo("bus")[260:716], pair.shape[1::-1]), 15),
+        [
+            cv2.resize(with_ball(pair, step / 4)[:430, 100:860], pair.shape[1::-1])
+            for step in range(15)
+        ],
+    ]
+    images = [cv2.resize(image, (640, 360)) for shot in 2 * shots for image in shot]
+    return write_video(tmp_path_factory.mktemp("match") / "match.mp4", images, rate=10)

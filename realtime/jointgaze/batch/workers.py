@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 CORES = 2  # that one pipeline keeps busy
 TRIES = 3
+REACH_SECONDS = 10
 GPU_WORKERS = 2  # for each card, so that one decodes while the other computes
 
 
@@ -73,9 +75,12 @@ class RayWorkers:
     def __init__(self, address: str, count: int | None) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = optional("ray", "ray")
+        host, _, port = address.removeprefix("ray://").rpartition(":")
         try:
+            if port.isdecimal():  # Ray itself would keep trying for many minutes
+                socket.create_connection((host.strip("[]"), int(port)), REACH_SECONDS).close()
             self._ray.init(address, logging_level="ERROR", ignore_reinit_error=True)
-        except (ConnectionError, ValueError) as error:
+        except (OSError, OverflowError, ValueError) as error:
             raise JointgazeError(f"cannot reach Ray at {address}: {error}") from None
         resources = self._ray.cluster_resources()
         cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))

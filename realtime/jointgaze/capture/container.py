@@ -1,7 +1,9 @@
 """Opens a video, and reads its packets on a clock that never jumps."""
 
+import bisect
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import av
@@ -15,6 +17,9 @@ TEXT_CODECS = {"ansi", "bintext", "xbin", "idf"}  # FFmpeg would play a .txt fil
 UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc"}  # FFmpeg invents their times
 JUMP_SECONDS = 10.0  # in a transport stream, a longer step is a change of clock
 JITTER_SECONDS = 1.0  # elsewhere, a shorter step back is reordering
+LEAP_BYTES = 4096
+AVI_HEADER_BYTES = 8
+SUSPECT_PACKETS = 3
 ASSUMED_RATE = 25
 
 
@@ -56,6 +61,7 @@ class Container:
         self.step_seconds = 1 / float(self.stream.guessed_rate or ASSUMED_RATE)
         self.tick_seconds = float(self.stream.time_base or 1 / av.time_base)
         self.shift = 0  # ticks that `packets` adds at present, to undo the jumps so far
+        self.resumptions: set[int] = set()  # the times of packets that follow unreadable ones
 
     @property
     def duration_seconds(self) -> float | None:
@@ -87,21 +93,48 @@ class Container:
         """The video's packets, each with at least one mended timestamp, among those of `others`."""
         least, most = (0, JUMP_SECONDS) if self.can_jump else (-JITTER_SECONDS, math.inf)
         step, last = round(self.step_seconds / self.tick_seconds), None
+        latest, suspect = 0, 0
+        for packet in self._demux(others):
+            if packet.stream is self.stream:
+                if packet.dts is None and packet.pts is None:
+                    packet.dts = 0 if last is None else last + step - self.shift
+                if packet.dts is not None:
+                    gap = 0 if last is None else packet.dts + self.shift - last
+                    if not least <= gap * self.tick_seconds <= most:
+                        self.shift += step - gap
+                    packet.dts = last = packet.dts + self.shift
+                if packet.pts is not None:
+                    packet.pts += self.shift
+                # A decoder may not notice that packets are missing, but their time is too.
+                suspect = SUSPECT_PACKETS if packet.is_corrupt else suspect - 1
+                now = (last if self.can_jump else None) or ticks_of(packet)
+                if suspect > 0 and now - latest > 2 * step:
+                    self.resumptions.add(ticks_of(packet))
+                    suspect = 0
+                latest = max(latest, now)
+            yield packet
+
+    def _demux(self, others: Sequence[av.stream.Stream]) -> Iterator[av.Packet]:
+        """Matroska and AVI pass over damage in silence, so here it is made to show."""
+        is_matroska, is_avi = "matroska" in self.file.format.name, self.file.format.name == "avi"
+        patience, asked = self.address.timeout_seconds or math.inf, time.monotonic()
+        reached, leapt, lost = math.inf, False, 0
         try:
-            for packet in self.file.demux(self.stream, *others):
-                if not packet.size:  # the end, at which the reader drains its own decoder
-                    continue
-                if packet.stream is self.stream:
-                    if packet.dts is None and packet.pts is None:
-                        packet.dts = 0 if last is None else last + step - self.shift
-                    if packet.dts is not None:
-                        gap = 0 if last is None else packet.dts + self.shift - last
-                        if not least <= gap * self.tick_seconds <= most:
-                            self.shift += step - gap
-                        packet.dts = last = packet.dts + self.shift
-                    if packet.pts is not None:
-                        packet.pts += self.shift
-                yield packet
+            for packet in self.file.demux(*(() if is_matroska else (self.stream, *others))):
+                if time.monotonic() - asked >= patience:  # it gave up, and let go of an old packet
+                    raise JointgazeError(f"cannot read {self.label}: no answer in time")
+                if is_matroska and packet.pos is not None:  # bytes that no stream's packet holds
+                    leapt |= packet.pos - reached > LEAP_BYTES
+                    reached = packet.pos + packet.size
+                if is_avi and packet.size and packet.stream is self.stream:
+                    before, lost = lost, _mend_by_index(packet)  # AVI counts time in packets
+                    leapt |= lost > before
+                if packet.stream is self.stream and leapt:
+                    packet.is_corrupt, leapt = True, False
+                # An empty packet is the end, at which the reader drains its own decoder.
+                if packet.size and (packet.stream is self.stream or packet.stream in others):
+                    yield packet
+                asked = time.monotonic()
         except av.FFmpegError as error:
             raise JointgazeError(f"cannot read {self.label}: {_cause(error)}") from None
 
@@ -121,6 +154,24 @@ class Container:
         stream = max(streams, key=lambda s: s.width * s.height)
         check_size(self.label, stream.width, stream.height)
         return stream
+
+
+def ticks_of(packet: av.Packet) -> int:
+    return packet.dts or 0 if packet.pts is None else packet.pts
+
+
+def _mend_by_index(packet: av.Packet) -> int:
+    """Give an AVI packet the time that the file's index has for it; return the difference."""
+    entries, chunk = packet.stream.index_entries, (packet.pos or 0) - AVI_HEADER_BYTES
+    number = bisect.bisect_left(entries, chunk, key=lambda entry: entry.pos)
+    indexed = number < len(entries) and entries[number].pos == chunk
+    if not indexed or packet.dts is None:
+        return 0
+    late = entries[number].timestamp - packet.dts
+    packet.dts += late
+    if packet.pts is not None:
+        packet.pts += late
+    return late
 
 
 def _cause(error: av.FFmpegError) -> str:

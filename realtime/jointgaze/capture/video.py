@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from jointgaze.capture.container import Address, Container
+from jointgaze.capture.container import Address, Container, ticks_of
 from jointgaze.capture.frame import SLACK, Frame, check_size
 from jointgaze.errors import JointgazeError
 from jointgaze_engines.pictures import Image
@@ -77,11 +77,11 @@ class Video(Container):
         held: list[av.Packet] = []
         skipped, target = 0, origin + start / self.tick_seconds
         for packet in packets:
-            if packet.is_keyframe and _ticks(packet) < target:
-                skipped += sum(_ticks(old) >= origin for old in held)
+            if packet.is_keyframe and ticks_of(packet) < target:
+                skipped += sum(ticks_of(old) >= origin for old in held)
                 held.clear()
             held.append(packet)
-            if _ticks(packet) >= target:
+            if ticks_of(packet) >= target:
                 break
         return itertools.chain(held, packets), skipped
 
@@ -93,8 +93,8 @@ class Video(Container):
         damaged_at, ticks, reached, passed, heard = None, 0, 0, 0, time.monotonic()
         for packet in itertools.chain(packets, [None]):
             if packet is not None:
-                heapq.heappush(waiting, _ticks(packet))
-                reached = max(reached, _ticks(packet) + (packet.duration or 0))
+                heapq.heappush(waiting, ticks_of(packet))
+                reached = max(reached, ticks_of(packet) + (packet.duration or 0))
             try:
                 frames = self.stream.decode(packet)
             except av.FFmpegError:
@@ -107,6 +107,8 @@ class Video(Container):
                 while waiting and waiting[0] <= ticks:
                     early = heapq.heappop(waiting) < (ticks if origin is None else origin)
                     passed += not early
+                if ticks in self.resumptions:
+                    damaged_at = ticks
                 if frame.is_corrupt:
                     damaged_at = ticks
                 elif damaged_at is None or frame.key_frame or ticks - damaged_at > smear:
@@ -145,7 +147,3 @@ def first_tick(address: Address) -> int:
         for picture in video._pictures(video.packets(), None):
             return picture.ticks
     raise JointgazeError(f"{address.label} holds no frame that can be decoded")
-
-
-def _ticks(packet: av.Packet) -> int:
-    return packet.dts or 0 if packet.pts is None else packet.pts

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -71,8 +71,11 @@ class VideoWriter:
 
     def close(self) -> None:
         with self._writing():
-            self._closed = True
-            if self._stream is not None:
+            failed, self._closed = self._closed, True
+            if self._stream is not None and failed:
+                with suppress(av.FFmpegError):
+                    self._container.close()
+            elif self._stream is not None:
                 with self._container:
                     self._mux(self._stream.encode(None))
                     if self._track:
@@ -111,6 +114,7 @@ class VideoWriter:
             try:
                 yield
             except av.FFmpegError as error:
+                self._closed = True  # FFmpeg crashes if it is given a packet after a failure
                 raise JointgazeError(f"cannot write {self._path}: {error.strerror}") from None
 
 

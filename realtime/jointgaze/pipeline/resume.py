@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Self
 
 import av
+from av.bitstream import BitStreamFilterContext
 
 from jointgaze.capture.container import Address, Container
 from jointgaze.capture.sources import Recording, Source
@@ -156,6 +157,9 @@ class Resume:
 
 
 def _packets(video: Path) -> Iterator[av.Packet]:
-    """The whole frames of a video that may break off."""
+    """The whole frames of a video that may break off, framed as its encoder gave them."""
     with suppress(JointgazeError), closing(Container(Address(f"file:{video}", ""))) as container:
-        yield from (packet for packet in container.packets() if not packet.is_corrupt)
+        framing = BitStreamFilterContext("h264_mp4toannexb", container.stream)
+        for packet in container.packets():
+            if not packet.is_corrupt:
+                yield from framing.filter(packet)
