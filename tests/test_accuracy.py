@@ -5,13 +5,14 @@ import math
 import pytest
 
 import jointgaze
+from jointgaze.analysis import Analysis
 from jointgaze.commands.evaluate import evaluate
 from jointgaze.config import Options
 from jointgaze_engines.labels import read_labels
 
 
 def figures_for(path, **options):
-    return evaluate(read_labels(path), path.parent, Options(**options))
+    return evaluate(read_labels(path), path.parent, Analysis(Options(**options)))
 
 
 def starts(path):

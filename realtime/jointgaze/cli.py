@@ -125,13 +125,14 @@ def _train(arguments: dict[str, Any]) -> int:
 
 
 def _eval(arguments: dict[str, Any]) -> int:
+    from jointgaze.analysis import Analysis
     from jointgaze.commands.evaluate import evaluate
     from jointgaze_engines.layouts import read_dataset
 
     labels, folder = read_dataset(arguments.pop("labels"), "test")
     folder, scenes = arguments.pop("photos") or folder, {label.scene for label in labels}
     config = _config(arguments, scene="sports" if scenes == {"sports"} else "room")
-    print(json.dumps(evaluate(labels, folder, config)))
+    print(json.dumps(evaluate(labels, folder, Analysis(config))))
     return 0
 
 

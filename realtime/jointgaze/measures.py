@@ -4,17 +4,19 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
 
-from jointgaze.messages import Result
+from jointgaze.attention.cues import gazes
+from jointgaze.messages import Person, Result
 from jointgaze_engines.labels import Label
 from jointgaze_engines.scoring import average_precision, match_groups, match_heads, mean_recall
 
 CENTRE = (0.5, 0.5)  # the guess for a head that was missed
 SAME_PERSON_IOU = 0.3
+SAME_TARGET = 0.1
 BANDS = 5
 
 
@@ -47,7 +49,15 @@ class Pair:
 
 def score(pairs: Sequence[Pair]) -> dict[str, float]:
     """Each figure that the labels allow. A video's frames must come together, in order."""
-    return _heads(pairs) | _people(pairs) | _groups(pairs) | _ball(pairs) | _episodes(pairs)
+    return (
+        _heads(pairs)
+        | _people(pairs)
+        | _groups(pairs)
+        | _members(pairs)
+        | _cues(pairs)
+        | _ball(pairs)
+        | _episodes(pairs)
+    )
 
 
 def reliability(pairs: Sequence[Pair]) -> list[tuple[int, float, float]]:
@@ -97,6 +107,42 @@ def _groups(pairs: Sequence[Pair]) -> dict[str, float]:
     if pairs:
         agreed = [bool(pair.result.groups) == bool(pair.label.groups) for pair in pairs]
         figures["presence_accuracy"] = float(np.mean(agreed))
+    return figures
+
+
+def _members(pairs: Sequence[Pair]) -> dict[str, float]:
+    """Who takes part and what they look at, each judged without the other."""
+    right, hits = [], []
+    for pair in (pair for pair in pairs if pair.label.groups is not None):
+        truth, groups = pair.label.groups or [], pair.result.groups
+        inside = {member for group in groups for member in group.members}
+        matched = zip(pair.result.people, pair.matches(SAME_PERSON_IOU), strict=True)
+        found = {index for person, index in matched if person.id in inside}
+        members = {member for group in truth for member in group.members}
+        right += [(i in found) == (i in members) for i in range(len(pair.label.people))]
+        hits += [any(math.dist(t.point, g.point) < SAME_TARGET for g in groups) for t in truth]
+    return {"member_accuracy": fmean(right), "target_recall": fmean(hits)} if hits and right else {}
+
+
+def _cues(pairs: Sequence[Pair]) -> dict[str, float]:
+    """Picture by picture, where every person's state is labelled."""
+    true, found = set(), set()
+    for number, pair in enumerate(pairs):
+        people = pair.label.people
+        if people and all(person.state for person in people):
+            labelled = [
+                Person(i, p.head, 1, (0, 0, 1), p.gaze_point or (-1, -1), str(p.state), "")
+                for i, p in enumerate(people)
+            ]
+            matched = zip(pair.result.people, pair.matches(SAME_PERSON_IOU), strict=True)
+            seen = [replace(person, id=index) for person, index in matched if index is not None]
+            true |= {(sign.kind, number, sign.members) for sign in gazes(labelled)}
+            found |= {(sign.kind, number, sign.members) for sign in gazes(seen)}
+    figures = {}
+    for kind in sorted({cue[0] for cue in true}):
+        for name, cues in (("precision", found), ("recall", true)):
+            hits = [cue in true and cue in found for cue in cues if cue[0] == kind]
+            figures[f"{kind}_{name}"] = fmean(hits or [0])
     return figures
 
 

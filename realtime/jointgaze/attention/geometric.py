@@ -4,6 +4,7 @@ Its paper matches depths at the crossing. Here the match is an angle, since an
 error in the gaze's direction grows with the distance.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ PROMPTS_A_RAY = 8
 MOST_PROMPTS = 64
 LEAST_PLANAR = 0.1  # a gaze along the camera's axis has no line in the picture
 NEAR = 0.03  # how far from an episode's point its target is looked for
+# In the head's box and on the chest: a region here is the looker's own body, or its backdrop.
+OWN_PLACES = np.array([*itertools.product((0, 0.5, 1), repeat=2), (0.5, 1.6)])
 OUTLINE_TOLERANCE = 1.0  # in the mask's pixels
 
 
@@ -52,7 +55,8 @@ def reached(
     """The region at which this person looks."""
     line = sight_line(person, space.size)
     crossings = _holds(regions, line)
-    own = _holds(regions, _centres([person]))[:, 0]
+    low, high = np.reshape(person.head, (2, 2))
+    own = _holds(regions, low + OWN_PLACES * (high - low)).any(1)
     crossed = np.flatnonzero(crossings.any(1) & ~own)
     eye = space.eye(person.head)
     ray = gaze_ray(eye, person.direction)
@@ -77,7 +81,7 @@ def candidates(
         lookers[reached(person, people, regions, space, in_3d)].append(row)
     groups = [
         Candidate(
-            _inner_point(regions.masks[index]),
+            inner_point(regions.masks[index]),
             frozenset(people[row].id for row in rows),
             float(regions.scores[index] * found.states[rows, 0].mean()),
             found.targets[rows].mean(0),
@@ -138,7 +142,7 @@ def _holds(regions: Regions, points: np.ndarray) -> np.ndarray:
     return regions.masks[:, rows, columns]
 
 
-def _inner_point(mask: np.ndarray) -> Floats:
+def inner_point(mask: np.ndarray) -> Floats:
     """The mask's pixel nearest its centroid, which may itself lie outside."""
     pixels = np.argwhere(mask)[:, ::-1]
     nearest = pixels[np.square(pixels - pixels.mean(0)).sum(1).argmin()]

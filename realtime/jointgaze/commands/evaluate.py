@@ -14,7 +14,7 @@ from jointgaze.capture.frame import Frame
 from jointgaze.capture.photos import read_photo
 from jointgaze.capture.resolve import resolve_sources
 from jointgaze.capture.sources import Captured, Photos, Source, raise_faults
-from jointgaze.config import Options, SourceConfig, StreamOptions
+from jointgaze.config import SourceConfig, StreamOptions
 from jointgaze.errors import JointgazeError
 from jointgaze.measures import Pair, reliability, score
 from jointgaze.pipeline.flow import Flow
@@ -33,10 +33,10 @@ class Stills(Source):
             yield Frame(self.name, index, index * self.step_seconds, partial(read_photo, path))
 
 
-def evaluate(labels: Sequence[Label], folder: Path, options: Options) -> dict[str, object]:
+def evaluate(labels: Sequence[Label], folder: Path, analysis: Analysis) -> dict[str, object]:
     pairs = [
         Pair(label, replace(work.result, image=work.result.image[:0].copy()))  # let the picture go
-        for label, work in labelled_work(labels, folder, Analysis(options))
+        for label, work in labelled_work(labels, folder, analysis)
     ]
     figures = {key: round(value, 3) for key, value in score(pairs).items()}
     bands = [

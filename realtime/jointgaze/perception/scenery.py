@@ -9,7 +9,7 @@ import numpy as np
 from jointgaze.capture.frame import SLACK, Frame
 from jointgaze_engines.pictures import Floats
 
-MOST_DRIFT = 0.1  # of the picture
+MOST_DRIFT = 0.04  # of the picture
 
 T = TypeVar("T")
 

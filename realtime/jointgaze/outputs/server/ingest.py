@@ -22,9 +22,11 @@ from jointgaze.capture.frame import Frame
 from jointgaze.capture.pushed import Pushed
 from jointgaze.config import Model
 from jointgaze.errors import JointgazeError
+from jointgaze.outputs.server.sockets import discard_input
 
 MAX_PICTURE_BYTES = 8 * 2**20
 MAX_HEADER_BYTES = 1024
+MAX_REASON_BYTES = 120
 MAX_MEGAPIXELS = 16
 
 
@@ -52,17 +54,20 @@ class Ingest:
         if earlier := self._pushers.get(source):
             earlier.transport.abort()
             source.disconnect("another client took over")
-        self._pushers[source], cause = connection, "its client left"
+        self._pushers[source], fault = connection, None
         try:
             with suppress(ConnectionClosed):
                 await self._receive(connection, source)
         except (JointgazeError, ValueError) as error:
-            cause = str(error).encode("ascii", "replace")[:120].decode()
-            await connection.close(CloseCode.INVALID_DATA, cause)
+            fault = str(error).encode("ascii", "replace")[:MAX_REASON_BYTES].decode()
         finally:
             if self._pushers.get(source) is connection:
                 del self._pushers[source]
-                source.disconnect(cause)
+                source.disconnect(fault or "its client left")
+        if fault:
+            await asyncio.gather(
+                connection.close(CloseCode.INVALID_DATA, fault), discard_input(connection)
+            )
 
     async def _receive(self, connection: ServerConnection, source: Pushed) -> None:
         header, depth = Header(), None

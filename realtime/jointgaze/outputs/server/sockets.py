@@ -31,7 +31,7 @@ class Sockets:
 
     async def talk(self, connection: ServerConnection, client: Client) -> None:
         self._hub.join(client)
-        jobs = self._send(connection, client), _discard_input(connection), client.overrun.wait()
+        jobs = self._send(connection, client), discard_input(connection), client.overrun.wait()
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -72,7 +72,7 @@ async def _idle(client: Client) -> None:
             client.owe(to_json(Heartbeat(time.time())))
 
 
-async def _discard_input(connection: ServerConnection) -> None:
+async def discard_input(connection: ServerConnection) -> None:
     """Returns when the client goes. Unread input would stall its pongs."""
     with suppress(ConnectionClosed):
         async for _ in connection:
