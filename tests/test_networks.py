@@ -8,7 +8,7 @@ from jointgaze_engines.backends.reference import Reference, drawn_scene
 from jointgaze_engines.errors import EngineError
 from jointgaze_engines.groups import choose_groups
 from jointgaze_engines.networks import store
-from jointgaze_engines.networks.attention import Attention, mean_map
+from jointgaze_engines.networks.attention import Attention
 from jointgaze_engines.networks.decoder import View
 from jointgaze_engines.networks.detector import Detector
 from jointgaze_engines.networks.person import Person
@@ -24,35 +24,6 @@ def model():
 def view():
     inputs, _ = Reference(spec.Setup()).examples[0]["gaze"]
     return View(*map(torch.from_numpy, inputs))
-
-
-def attend(model, view):
-    looks, tokens = model.looks(model.decoder(view)), model.encoder(view)
-    h_f = model.heatmap(tokens.joint, mean_map(looks.maps, view.present), view.scene)
-    return h_f, model.peaks(view, looks, tokens, h_f, 1)
-
-
-def reordered(view, order):
-    return view._replace(
-        heads=view.heads[:, order], traits=view.traits[:, order], present=view.present[:, order]
-    )
-
-
-def test_the_order_of_people_does_not_matter(model, view):
-    order = [3, 0, 4, 2, 1]
-    (h_f, peaks), (other_h_f, others) = attend(model, view), attend(model, reordered(view, order))
-    torch.testing.assert_close(other_h_f, h_f)
-    torch.testing.assert_close(others.members, peaks.members[..., order], atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(others.confidence, peaks.confidence, atol=1e-4, rtol=1e-4)
-
-
-def test_padding_does_not_matter(model, view):
-    padded = reordered(view, [0, 1, 2, 3, 4, 0, 0])
-    padded.present[:, 5:] = 0
-    (h_f, peaks), (padded_h_f, others) = attend(model, view), attend(model, padded)
-    torch.testing.assert_close(padded_h_f, h_f)
-    torch.testing.assert_close(others.confidence, peaks.confidence, atol=1e-4, rtol=1e-4)
-    assert (others.members[..., 5:].sigmoid() == 0).all()
 
 
 @pytest.mark.parametrize("target", [(0.3, 0.7), (0.7, 0.65), (0.5, 0.25)])

@@ -15,7 +15,7 @@ INTERRUPTED = """
 import os, sys
 from jointgaze import cli
 from jointgaze.outputs import video
-from jointgaze.pipeline import resume
+from jointgaze.outputs import resume
 
 index, number, *arguments = sys.argv[1:]
 resume.CHECKPOINT_FRAMES, video.ENCODERS["libx264"]["g"], write = 11, "4", resume.Resume.write

@@ -12,8 +12,8 @@ import jointgaze
 from compare_methods import NYU, observer
 from jointgaze.attention import geometric
 from jointgaze.attention.estimate import Attention
-from jointgaze.attention.space import Space, gaze_ray
 from jointgaze.attention.things import Examiner
+from jointgaze.capture.space import Space, gaze_ray
 from jointgaze.commands.demo import sample_photo
 from jointgaze.config import Options
 from jointgaze_engines import spec

@@ -16,7 +16,7 @@ import numpy as np
 
 from jointgaze.analysis import Analysis
 from jointgaze.attention import geometric
-from jointgaze.attention.space import FACE_METRES, FACE_SHARE, Space, median
+from jointgaze.capture.space import FACE_METRES, FACE_SHARE, Space, median
 from jointgaze.commands.evaluate import evaluate
 from jointgaze.config import Options
 from jointgaze.messages import Person
@@ -96,7 +96,7 @@ def main(groups: Path, rgbd: Path) -> None:
     print("\n| method |", *(f"{name} |" for name in MEASURES))
     for method in ("pjat", "geometric", "geometric-2d"):
         analysis = Analysis(Options(method=method))
-        analysis.segmenter = once
+        analysis.aids.segmenter = once
         figures = evaluate(read_labels(groups), groups.parent, analysis)
         print(f"| {method} |", *(f"{figures[name]} |" for name in MEASURES), flush=True)
 

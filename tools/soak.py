@@ -37,7 +37,7 @@ class Watch:
     def __init__(self, process: subprocess.Popen, url: str) -> None:
         self.process, self.events = process, list[dict]()
         self.url = url.replace("http", "ws")
-        self.delays, self.memory = list[float](), list[float]()
+        self.delays, self.event_delays, self.memory = list[float](), list[float](), list[float]()
         self.states, self.open = dict[str, str](), defaultdict[str, set](set)
         self._changed = threading.Condition()
         self.thread = threading.Thread(target=self._listen, args=[self.url])
@@ -65,9 +65,10 @@ class Watch:
                     self.memory.append(process.memory_info().rss / 1e6)
 
     def _hear(self, message: dict) -> None:
-        if message["type"] == "frame":
-            self.delays.append(1000 * (time.time() - message["captured_at"]))
-        elif message["type"] not in ("hello", "heartbeat"):
+        if message.get("captured_at"):
+            delays = self.delays if message["type"] == "frame" else self.event_delays
+            delays.append(1000 * (time.time() - message["captured_at"]))
+        if message["type"] not in ("frame", "hello", "heartbeat"):
             self.events.append(message)
         if message["type"] == "source":
             self.states[message["source"]] = message["state"]

@@ -1,6 +1,7 @@
 """Reads label files: JSON lines, each for a photo or a video's frame. See docs/training.md."""
 
 import gzip
+import zlib
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal, Self
@@ -86,7 +87,7 @@ def read_labels(path: Path) -> list[Label]:
             for number, line in enumerate(lines, 1):
                 if line.strip():
                     labels.append(_parse(line, f"{path}, line {number}"))
-    except (OSError, EOFError, UnicodeDecodeError) as error:
+    except (OSError, EOFError, UnicodeDecodeError, zlib.error) as error:
         raise EngineError(
             f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
         ) from None

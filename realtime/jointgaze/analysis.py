@@ -6,17 +6,15 @@ Each takes a batch of frames in order, from any sources, and no more than `Infer
 import math
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar
 
 from jointgaze.attention import episodes
+from jointgaze.attention.aids import Aids
 from jointgaze.attention.estimate import Attention
 from jointgaze.attention.places import without_ignored
 from jointgaze.attention.shot import Shot
-from jointgaze.attention.things import Examiner
-from jointgaze.capture.frame import Frame
 from jointgaze.config import Options, Place
 from jointgaze.errors import JointgazeError
 from jointgaze.messages import Result
@@ -24,6 +22,7 @@ from jointgaze.perception.change import Change
 from jointgaze.perception.cuts import CutDetector
 from jointgaze.perception.heads import Heads
 from jointgaze.perception.scenery import Scenery
+from jointgaze.perception.seen import Seen
 from jointgaze.perception.track import Tracker
 from jointgaze.perception.veil import Veil
 from jointgaze.perception.yolo import YoloDetector
@@ -31,24 +30,14 @@ from jointgaze_engines import spec
 from jointgaze_engines.backends.select import load_engines
 from jointgaze_engines.errors import EngineError
 from jointgaze_engines.inference import Features, Sight
-from jointgaze_engines.pictures import Floats, Image, Pyramid
-from jointgaze_engines.pretrained import DepthModel, Segmenter
+from jointgaze_engines.pictures import Image
 
 
 @dataclass(eq=False)
-class Work:
+class Work(Seen):
     """A frame on its way through the stages, each of which fills in its own fields."""
 
-    frame: Frame
     memory: "Memory"
-    picture: Pyramid = field(init=False)
-    cut: bool = False
-    pan: Floats | None = None  # how far the scene has moved in the picture since the last frame
-    heads: Heads = field(init=False)
-    balls: Floats = field(init=False)
-    traits: Floats = field(init=False)
-    features: Features = ()
-    hidden: Floats | None = None  # boxes that no picture may show
     result: Result = field(init=False)
     annotated: Image | None = None
     thumbnail: bytes | None = None
@@ -63,19 +52,13 @@ class Analysis:
     """The networks, and whatever else all the sources of a run share."""
 
     def __init__(self, options: Options, threaded: bool = True, cores: int | None = None) -> None:
-        self.options, self.threaded = options, threaded
+        self.options = options
         self.numbers = episodes.Numbers()
-        self.background = ThreadPoolExecutor(1, "jointgaze-scenery")
         self._yolo = options.detector and YoloDetector(options.detector, options.scene)
         setup = replace(options.setup, side_by_side=threaded, cores=cores)
         try:
             self.inference = load_engines(options.backend, setup, options.cache)
-            segments = options.objects or options.method != "pjat"
-            self.segmenter = Segmenter(options.mask_model) if segments else None
-            self.examiner = (
-                Examiner(options, self.segmenter) if self.segmenter and options.objects else None
-            )
-            self.depth_model = DepthModel(options.depth_model) if options.depth_model else None
+            self.aids = Aids(options, patient=threaded)
         except EngineError as error:
             raise JointgazeError(str(error)) from error
 
@@ -120,28 +103,26 @@ class Analysis:
                 work.memory.scenery.pan(work.pan)
             if len(work.heads):
                 work.features = work.memory.scenery.update(
-                    work.frame, partial(self._features, work), self.background
+                    work.frame, partial(self._features, work), self.aids.background
                 )
 
     def attend(self, works: Sequence[Work]) -> None:
         shots = [*map(self._smooth, works)]
         sights = [
-            Sight(w.features, w.heads.xyxy, w.traits, w.balls, (w.picture.width, w.picture.height))
+            Sight(w.features, w.heads.xyxy, w.traits, w.balls, w.size)
             for w in works
             if len(w.heads)
         ]
         findings = iter(self.inference.attend(sights))
         for work, shot in zip(works, shots, strict=True):
-            least = self.least_confidence(work.frame)
+            least = episodes.least_confidence(self.options, work.frame)
             found = (
                 Attention.of(next(findings), work.heads, least)
                 if len(work.heads)
                 else Attention.empty()
             )
-            work.result = shot.report(work, found, self)
-
-    def least_confidence(self, frame: Frame) -> float:
-        return self.options.min_confidence * (1 if frame.still else episodes.KEEP_SHARE)
+            work.elapsed = work.frame.time - shot.time
+            work.result = shot.report(work, found, self.aids)
 
     def _look(self, work: Work) -> Image | None:
         """Take in the picture, notice a cut, and in sport give what has moved."""

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from jointgaze.analysis import Analysis, Memory, Work
 from jointgaze.attention.ledger import Ledger, with_spans
-from jointgaze.attention.space import Space
 from jointgaze.capture.frame import Frame, check_size
 from jointgaze.capture.resolve import resolve_sources
 from jointgaze.capture.sources import Source, raise_faults
+from jointgaze.capture.space import Space
 from jointgaze.config import Options, SourceConfig, StreamOptions
 from jointgaze.messages import Result, SourceChange, Span
 from jointgaze.pipeline.flow import Flow

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TypeVar
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -75,19 +74,8 @@ def fill_dinos(network: Network) -> Network:
     return network
 
 
-def pack(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Matrices as bytes, with a scale for each row: the form of the package's DINOv2."""
-    packed = dict(state)
-    for key, value in state.items():
-        if value.ndim == 2:
-            scale = packed[f"{key}.scale"] = (
-                value.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
-            )
-            packed[key] = (value / scale).round().to(torch.int8)
-    return packed
-
-
 def unpack(packed: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The package keeps DINOv2's matrices as bytes, with a scale for each row."""
     return {
         key: value * packed.get(f"{key}.scale", 1.0)
         for key, value in packed.items()

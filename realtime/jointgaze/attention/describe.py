@@ -6,7 +6,7 @@ import numpy as np
 
 from jointgaze.attention.estimate import Attention, Candidate
 from jointgaze.attention.places import zone_at
-from jointgaze.attention.space import Space
+from jointgaze.capture.space import Space
 from jointgaze.config import Place
 from jointgaze.messages import Group, Person, Point
 from jointgaze.perception.heads import Heads

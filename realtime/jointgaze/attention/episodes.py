@@ -10,8 +10,8 @@ import numpy as np
 from jointgaze.attention.describe import to_group
 from jointgaze.attention.estimate import Candidate, Thing
 from jointgaze.attention.smoothing import Average, Follower, share
-from jointgaze.attention.space import Space
 from jointgaze.capture.frame import SLACK, Frame
+from jointgaze.capture.space import Space
 from jointgaze.config import Options, Place
 from jointgaze.messages import Cue, Episode, Group, Person, Phase, Point
 
@@ -210,6 +210,11 @@ def _likeness(course: Candidate, found: Candidate) -> float:
     """Shared members, plus one for the same place, which carries a pair through a change of id."""
     shared = len(course.members & found.members)
     return shared + (math.dist(course.point, found.point) < ON_TARGET) if shared else 0
+
+
+def least_confidence(options: Options, frame: Frame) -> float:
+    """Of a candidate that is worth keeping. In video, a weaker one can sustain an episode."""
+    return options.min_confidence * (1 if frame.still else KEEP_SHARE)
 
 
 def advanced(last: S, phase: Phase, frame: Frame) -> S:

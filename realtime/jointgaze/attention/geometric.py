@@ -14,7 +14,7 @@ import numpy as np
 
 from jointgaze.attention.describe import to_point
 from jointgaze.attention.estimate import Attention, Candidate, Thing
-from jointgaze.attention.space import Space, gaze_ray, median
+from jointgaze.capture.space import Space, gaze_ray, median
 from jointgaze.messages import Person, Point
 from jointgaze_engines.pictures import Floats
 from jointgaze_engines.pretrained import MASK_SIDE, Regions

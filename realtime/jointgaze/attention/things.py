@@ -8,8 +8,8 @@ from typing import Any
 from jointgaze.attention import geometric
 from jointgaze.attention.episodes import UPDATE_SECONDS, Episodes
 from jointgaze.attention.estimate import Thing
-from jointgaze.attention.space import Space
 from jointgaze.capture.frame import SLACK, Frame
+from jointgaze.capture.space import Space
 from jointgaze.config import Options
 from jointgaze.messages import Episode, Person, Point
 from jointgaze_engines.pictures import Image

@@ -23,13 +23,13 @@ from jointgaze.config import Config, Options
 from jointgaze.errors import JointgazeError
 from jointgaze.messages import FINISHED, Cue, FrameMessage, Result, SourceChange, Span
 from jointgaze.outputs.files import Files
+from jointgaze.outputs.journal import Journal, read_journal
 from jointgaze.outputs.paths import plan_outputs
 from jointgaze.outputs.render import draw
 from jointgaze.outputs.stages import picture_stages
 from jointgaze.perception.cuts import CutDetector
 from jointgaze.perception.veil import veiled
 from jointgaze.pipeline.flow import Flow
-from jointgaze.pipeline.journal import Journal, read_journal
 from jointgaze.pipeline.metrics import Metrics
 from jointgaze.pipeline.step import Step
 

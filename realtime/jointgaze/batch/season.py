@@ -20,7 +20,7 @@ from jointgaze.capture.sources import Recording
 from jointgaze.config import Config, SourceConfig
 from jointgaze.errors import JointgazeError, writing
 from jointgaze.outputs.paths import check_plan, file_name, plan_outputs
-from jointgaze.pipeline.resume import fingerprint
+from jointgaze.outputs.resume import fingerprint
 
 log = logging.getLogger(__name__)
 

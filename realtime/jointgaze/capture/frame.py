@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from jointgaze.capture.space import Space
 from jointgaze.errors import JointgazeError
 from jointgaze_engines.pictures import Image
-
-if TYPE_CHECKING:
-    from jointgaze.attention.space import Space
 
 MAX_PIXELS = 120_000_000
 SLACK = 1e-6  # so that rounding in timestamps never costs a frame
@@ -25,7 +22,7 @@ class Frame:
     still: bool = False  # a photo, which has no past
     name: str | None = None
     restart: bool = False  # the first after a loop or a reconnection
-    space: "Space | None" = None  # the camera's intrinsics and depth, if they came with it
+    space: Space | None = None  # the camera's intrinsics and depth, if they came with it
     resized: bool = False  # the first at a new resolution
     damaged_since: float | None = None  # the time of the last sound frame, if others came between
 

@@ -19,11 +19,11 @@ from jointgaze.outputs.database import Database
 from jointgaze.outputs.files import Files
 from jointgaze.outputs.paths import check_plan, plan_outputs
 from jointgaze.outputs.progress import Progress
+from jointgaze.outputs.resume import Resume
 from jointgaze.outputs.server.listener import Server
 from jointgaze.outputs.stages import picture_stages
 from jointgaze.pipeline.flow import Flow
 from jointgaze.pipeline.metrics import Metrics
-from jointgaze.pipeline.resume import Resume
 from jointgaze.pipeline.step import Sink, Step
 
 log = logging.getLogger(__name__)

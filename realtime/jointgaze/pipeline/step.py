@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from jointgaze.analysis import Work
 from jointgaze.messages import Event, FrameMessage
-
-if TYPE_CHECKING:
-    from jointgaze.analysis import Work
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class Step:
     frame: FrameMessage | None
     events: Sequence[Event]
     thumbnail: bytes | None = None  # a small annotated JPEG, if an output asked for one
-    work: "Work | None" = None
+    work: Work | None = None
 
     @property
     def source(self) -> str:

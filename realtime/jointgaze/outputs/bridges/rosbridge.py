@@ -148,7 +148,7 @@ class Rosbridge:
             self._wake.wait(1)
             self._wake.clear()
             with suppress(TimeoutError):
-                while True:  # it speaks only of faults, such as a missing hri_msgs
+                while True:  # the protocol lets it report faults, and unread input would stall it
                     log.warning("%s says: %.300s", self._label, socket.recv(0))
             while self._events:
                 send(EVENTS, {"data": to_json(self._events[0])})

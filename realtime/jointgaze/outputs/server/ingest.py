@@ -17,9 +17,9 @@ from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from jointgaze.attention.space import Space
 from jointgaze.capture.frame import Frame
 from jointgaze.capture.pushed import Pushed
+from jointgaze.capture.space import Space
 from jointgaze.config import Model
 from jointgaze.errors import JointgazeError
 from jointgaze.outputs.server.sockets import discard_input

@@ -24,9 +24,9 @@ from jointgaze.capture.sources import Recording, Source
 from jointgaze.config import Config
 from jointgaze.errors import JointgazeError, writing
 from jointgaze.outputs.files import Files
+from jointgaze.outputs.journal import Journal, read_journal
 from jointgaze.outputs.paths import Plan
 from jointgaze.pipeline.flow import Flow
-from jointgaze.pipeline.journal import Journal, read_journal
 from jointgaze.pipeline.step import Step
 
 log = logging.getLogger(__name__)
