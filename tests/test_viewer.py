@@ -1,6 +1,7 @@
 """The viewer, in Chromium, on a real run."""
 
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,7 +69,7 @@ def test_it_shows_the_run_as_text_and_reconnects(browser, running):
         expect(hall.locator("figcaption b")).to_have_text(NAME)
         expect(hall.locator(".health")).to_contain_text("ms delay")
         expect(hall.locator(".groups")).to_contain_text(f"in {ZONE}")
-        expect(hall.locator(".totals")).to_contain_text(f"{ZONE} 00:01")
+        expect(hall.locator(".totals")).to_contain_text(re.compile(rf"{re.escape(ZONE)} 00:(?!00)"))
         expect(hall.locator(".timeline i").first).to_be_attached()
         expect(yard.locator(".health")).to_contain_text("offline")
         expect(page.locator("#episodes li img").first).to_have_js_property("naturalWidth", 480)

@@ -170,4 +170,6 @@ def soak(seconds: float, faults: Sequence[str] = cameras.FAULTS, hold: float = 6
 
 
 if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        sys.exit(__doc__)
     print(json.dumps(soak(60 * float(sys.argv[1] if sys.argv[1:] else 30)), indent=2))

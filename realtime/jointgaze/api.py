@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
@@ -113,7 +113,8 @@ class Analyzer:
 
     def finish(self) -> list[Span]:
         """End the video, and return the ends of its episodes and cues. Another may follow."""
-        wait([future for future in self._abandoned if not future.cancelled()])
+        self._thread.shutdown()
+        self._thread = ThreadPoolExecutor(1, "jointgaze-analyzer")  # which starts when it is used
         self._memory.shot.examinations.cancel()
         self._memory = self._fresh()
         self._index, self._time = 0, -math.inf

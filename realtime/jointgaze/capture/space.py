@@ -15,6 +15,7 @@ from jointgaze_engines.pictures import Floats
 FACE_METRES = 0.15
 FACE_SHARE = 0.77  # of a head box's width
 ASSUMED_FOCAL = 0.87  # in the picture's longer sides: a view of 60 degrees
+DEPTH_SIDE = 480  # a finer map is thinned, to no less than this
 HOLE_REACHES = (0.008, 0.02, 0.05)  # how far around a point to look for a reading
 
 
@@ -92,6 +93,8 @@ def _metres(depth: Any, size: tuple[int, int]) -> Floats:
         raise ValueError(
             f"depth of shape {depth.shape} is not aligned with a {size[0]}x{size[1]} picture"
         )
+    step = max(1, max(depth.shape) // DEPTH_SIDE)
+    depth = depth[step // 2 :: step, step // 2 :: step] if min(depth.shape) > step else depth
     is_raw = depth.dtype == np.uint16
     metres = depth.astype(np.float32) / np.float32(1000 if is_raw else 1)
     metres[~((metres > 0) & (metres < (65.5 if is_raw else np.inf)))] = np.nan
