@@ -119,8 +119,10 @@ class _Canvas:
             self._label(group.caption, 20 * self.unit, bottom, 0.8, INK, colour)
 
     def _lines(self, paths: np.ndarray, colour: Colour, width: int) -> None:
-        fixed = (paths * 2**SHIFT).round().astype(np.int32)
-        cv2.polylines(self.image, list(fixed), False, colour, width, cv2.LINE_AA, SHIFT)
+        """Over a shadow, without which they vanish on a pale court or wall."""
+        for offset, tint in ((max(1, 0.6 * width), INK), (0, colour)):
+            fixed = ((paths + offset) * 2**SHIFT).round().astype(np.int32)
+            cv2.polylines(self.image, list(fixed), False, tint, width, cv2.LINE_AA, SHIFT)
 
     def _circle(self, centre: np.ndarray, radius: float, colour: Colour, width: int) -> None:
         fixed = (centre * 2**SHIFT).round().astype(int).tolist()
