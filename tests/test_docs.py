@@ -108,7 +108,7 @@ def test_an_example(line, folder):
 @pytest.mark.parametrize("tool", sorted({line.split()[1] for line in commands("python tools/")}))
 def test_a_tool_loads_and_states_its_usage(tool):
     """The tools take minutes, and data that is not distributed."""
-    surplus = ["x"] * 9 if "gpu" not in tool else []
+    surplus = ["x", "x"] if "soak" in tool else []  # which needs no argument
     done = subprocess.run([sys.executable, ROOT / tool, *surplus], capture_output=True, text=True)
     assert f"usage: python {tool}" in done.stderr
 

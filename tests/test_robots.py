@@ -25,9 +25,10 @@ from jointgaze.capture.pushed import Pushed
 from jointgaze.client import Client
 from jointgaze.commands.demo import BACKDROP
 from jointgaze.messages import FrameMessage, Heartbeat, to_json
+from jointgaze.outputs.server import ingest
 from jointgaze.pipeline.step import Step
 from jointgaze.schema import from_json, json_schema
-from media import call, start
+from media import call, start, wait_until
 from serving import START, join, serving, viewer_url
 
 ROOT = Path(__file__).parents[1]
@@ -162,6 +163,29 @@ def test_bad_pushes_are_refused_with_a_reason_and_harm_nothing(caplog):
             assert outcome(parts) == 1007
         outcome([jpeg])
         assert source._last.image.shape == (48, 64, 3)
+
+
+def test_frames_that_come_faster_than_they_decode_are_overtaken(monkeypatch):
+    source, decode, decoded = Pushed(name="a"), ingest._frame, []
+    begun, go_on = threading.Event(), threading.Event()
+
+    def slowly(name, parcel):
+        begun.set()
+        go_on.wait(30)
+        decoded.append(parcel.captured_at)
+        return decode(name, parcel)
+
+    monkeypatch.setattr(ingest, "_frame", slowly)
+    with closing(serving([source])) as server:
+        with join(server.url, "ingest") as robot:
+            for stamp in range(1, 21):
+                robot.send(json.dumps({"captured_at": stamp}))
+                robot.send(encoded(np.zeros((8, 8, 3), np.uint8)))
+                assert begun.wait(30)
+            assert robot.ping().wait(30)  # so the server has had them all
+        go_on.set()
+        wait_until(lambda: source._last and source._last.captured_at == 20)
+    assert (decoded, source._last.index) == ([1, 20], 19)
 
 
 def test_pushed_time_rises_whatever_the_robots_clock_does():

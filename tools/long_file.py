@@ -1,8 +1,8 @@
 """Run configs/broadcast.yaml on a 2-minute and a 20-minute 1080p file, and compare them.
 
-usage: python tools/long_file.py SPORT
+usage: python tools/long_file.py SPORT [FLAG...]
 
-Both files repeat the clip SPORT, with sound. It needs `ffmpeg` on the PATH.
+Both files repeat the clip SPORT, with sound. Flags go to `jointgaze run`. It needs `ffmpeg`.
 """
 
 import os
@@ -21,7 +21,7 @@ def ffmpeg(*arguments: object) -> None:
     subprocess.run(["ffmpeg", "-v", "error", *map(str, arguments)], check=True)
 
 
-def main(sport: Path, scratch: Path) -> None:
+def main(sport: Path, scratch: Path, flags: list[str]) -> None:
     ffmpeg("-i", sport, *ENCODE.split(), once := scratch / "once.mp4")
     print("| minutes | frames/s, start-up included | peak memory, MB |\n|---|---|---|")
     for minutes in (2, 20):
@@ -29,7 +29,7 @@ def main(sport: Path, scratch: Path) -> None:
         ffmpeg("-stream_loop", -1, "-i", once, "-t", 60 * minutes, "-c", "copy", folder / "in.mp4")
         command = [sys.executable, "-m", "jointgaze", "run", "in.mp4", "--config", CONFIG]
         began = time.monotonic()
-        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen([*command, *flags], cwd=folder).pid, 0)
         seconds = time.monotonic() - began
         if status:
             sys.exit("the run failed")
@@ -39,7 +39,7 @@ def main(sport: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), Path(folder))
+        main(Path(sys.argv[1]), Path(folder), sys.argv[2:])

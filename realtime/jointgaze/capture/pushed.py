@@ -27,14 +27,15 @@ class Pushed(Source):
             with suppress(queue.Empty):
                 yield self._items.get(timeout=0.1)
 
-    def push(self, frame: Frame) -> None:
+    def push(self, frame: Frame, skipped: int = 0) -> None:
         """Its index and time are set here. They follow `captured_at`, while that clock rises."""
         last, now = self._last, time.monotonic()
         if last:
             step = (frame.captured_at or 0) - (last.captured_at or 0)
             step = step if step > 0 and self._connected else now - self._heard
             seconds = round(last.time + max(step, 1e-3), 6)
-            frame = replace(frame, index=last.index + 1, time=seconds, restart=not self._connected)
+            index = last.index + 1 + skipped
+            frame = replace(frame, index=index, time=seconds, restart=not self._connected)
         if not self._connected:
             self._items.put(self._online())
         self._last, self._heard, self._connected = frame, now, True

@@ -3,10 +3,11 @@
 import asyncio
 import io
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import cv2
 import numpy as np
@@ -28,6 +29,7 @@ MAX_PICTURE_BYTES = 8 * 2**20
 MAX_HEADER_BYTES = 1024
 MAX_REASON_BYTES = 120
 MAX_MEGAPIXELS = 16
+EXPECTED = f"expected a whole {{}} of {MAX_MEGAPIXELS} megapixels at most"
 
 
 class Header(Model):
@@ -35,6 +37,16 @@ class Header(Model):
 
     captured_at: Annotated[float, Field(gt=0, lt=2**32)] | None = None
     intrinsics: list[float] | None = None
+
+
+class _Parcel(NamedTuple):
+    """One frame, as it was sent."""
+
+    jpeg: bytes
+    png: bytes | None
+    intrinsics: list[float] | None
+    captured_at: float
+    skipped: int = 0  # frames that it has overtaken
 
 
 class Ingest:
@@ -70,21 +82,46 @@ class Ingest:
             )
 
     async def _receive(self, connection: ServerConnection, source: Pushed) -> None:
-        header, depth = Header(), None
-        async for message in connection:
-            arrived = time.time()
-            if isinstance(message, str):
-                header = _header(message)
-            elif message.startswith(b"\x89PNG"):
-                depth = await asyncio.to_thread(_decode, message, "PNG", cv2.IMREAD_UNCHANGED)
-            else:
-                frame = await asyncio.to_thread(
-                    _frame, source.name, message, depth, header, arrived
-                )
+        """Only the newest frame is decoded, or older ones would wait in the network's buffers."""
+        unread = deque[_Parcel](maxlen=1)
+        arrived = asyncio.Event()
+
+        async def read() -> None:
+            async for parcel in _parcels(connection):
+                skipped = unread.pop().skipped + 1 if unread else 0
+                unread.append(parcel._replace(skipped=skipped))
+                arrived.set()
+
+        reading = asyncio.create_task(read())
+        reading.add_done_callback(lambda _: arrived.set())
+        try:
+            while unread or not reading.done():
+                if not unread:
+                    arrived.clear()
+                    await arrived.wait()
+                    continue
+                parcel = unread.pop()
+                frame = await asyncio.to_thread(_frame, source.name, parcel)
                 if self._pushers.get(source) is not connection:
                     return
-                source.push(frame)
-                header, depth = Header(intrinsics=header.intrinsics), None
+                source.push(frame, parcel.skipped)
+            reading.result()
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+
+
+async def _parcels(connection: ServerConnection) -> AsyncIterator[_Parcel]:
+    header, png = Header(), None
+    async for message in connection:
+        if isinstance(message, str):
+            header = _header(message)
+        elif message.startswith(b"\x89PNG"):
+            png = _checked(message, "PNG")
+        else:
+            captured_at = header.captured_at or time.time()
+            yield _Parcel(_checked(message, "JPEG"), png, header.intrinsics, captured_at)
+            header, png = Header(intrinsics=header.intrinsics), None
 
 
 def _header(text: str) -> Header:
@@ -95,25 +132,26 @@ def _header(text: str) -> Header:
     return Header.parse(pydantic_core.from_json(text))
 
 
-def _frame(
-    name: str, jpeg: bytes, depth: np.ndarray | None, header: Header, arrived: float
-) -> Frame:
-    image = _decode(jpeg, "JPEG", cv2.IMREAD_COLOR)
-    space = Space.of((image.shape[1], image.shape[0]), depth, header.intrinsics)
-    return Frame(
-        name, 0, 0.0, partial(np.asarray, image), header.captured_at or arrived, space=space
-    )
+def _frame(name: str, parcel: _Parcel) -> Frame:
+    image = _decode(parcel.jpeg, "JPEG", cv2.IMREAD_COLOR)
+    depth = _decode(parcel.png, "PNG", cv2.IMREAD_UNCHANGED) if parcel.png else None
+    space = Space.of((image.shape[1], image.shape[0]), depth, parcel.intrinsics)
+    return Frame(name, 0, 0.0, partial(np.asarray, image), parcel.captured_at, space=space)
 
 
-def _decode(data: bytes, kind: str, mode: int) -> np.ndarray:
-    size = None
+def _checked(data: bytes, kind: str) -> bytes:
+    """By its header alone."""
     with (
         suppress(OSError, Pillow.DecompressionBombError),
         Pillow.open(io.BytesIO(data), formats=[kind]) as head,
     ):
-        size = head.width * head.height
-    fits = size is not None and size <= MAX_MEGAPIXELS * 10**6
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), mode) if fits else None
+        if head.width * head.height <= MAX_MEGAPIXELS * 10**6:
+            return data
+    raise ValueError(EXPECTED.format(kind))
+
+
+def _decode(data: bytes, kind: str, mode: int) -> np.ndarray:
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
     if image is None:
-        raise ValueError(f"expected a whole {kind} of {MAX_MEGAPIXELS} megapixels at most")
+        raise ValueError(EXPECTED.format(kind))
     return image
