@@ -117,13 +117,15 @@ def test_the_cache_follows_the_weights_and_mends_damage(tmp_path):
     assert OnnxRuntime(spec.Setup(weights), tmp_path).build(graph) != first
 
 
-def test_cached_cpu_engines_run_without_pytorch(compiled):
+def test_cpu_engines_run_without_pytorch_even_the_first_time(tmp_path):
     program = (
         "import sys, numpy, jointgaze\n"
-        "jointgaze.Analyzer(backend='onnxruntime').process(numpy.zeros((90, 160, 3), 'uint8'))\n"
+        "analyzer = jointgaze.Analyzer(backend='onnxruntime', cache=sys.argv[1])\n"
+        "analyzer.process(numpy.zeros((90, 160, 3), 'uint8'))\n"
         "sys.exit('torch' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", program, tmp_path]).returncode == 0
+    assert {path.name.partition("-")[0] for path in tmp_path.glob("*.checked")} == BY_NAME.keys()
 
 
 def test_tensorrt_builds_every_network(tmp_path):

@@ -49,7 +49,7 @@ class CompiledBackend(Backend):
 
     def build(self, graph: Graph) -> Path:
         """The graph's compiled file, which is made if the cache lacks it."""
-        path = self.cache / f"{graph.name}-{self._key(graph)}{self.suffix}"
+        path = self._path(graph)
         if not path.exists():
             log.info("compiling the %s network, once", graph.name)
             self.cache.mkdir(parents=True, exist_ok=True)
@@ -59,27 +59,32 @@ class CompiledBackend(Backend):
                 part.replace(path)  # whole or not at all, however many processes build
         return path
 
+    def prepare(self) -> None:
+        """A chance to fill the cache in some other way, when it is found to lack an engine."""
+
     def engine(self, graph: Graph) -> Engine:
-        path = self.build(graph)
+        path = self._path(graph)
         receipt = path.with_suffix(".checked")
-        if receipt.exists() and receipt.read_text() == _digest(path):
-            return self.open(graph, path)
-        if receipt.exists():
+        if not receipt.exists():
+            self.prepare()
+        if receipt.exists() and path.exists():
+            if receipt.read_text() == _digest(path):
+                return self.open(graph, path)
             log.warning("%s has changed since it was checked", path)
             path.unlink(missing_ok=True)
-            self.build(graph)
-        engine = self.open(graph, path)
+        engine = self.open(graph, self.build(graph))
         self.reference.check(graph, engine)
         receipt.write_text(_digest(path))
         return engine
 
-    def _key(self, graph: Graph) -> str:
+    def _path(self, graph: Graph) -> Path:
         package = Path(spec.__file__).parent
         code = [package / "spec.py", *sorted(package.glob("networks/*.py"))]
         files = [*code, package / "backends/export.py", *self.setup.files(graph.name)]
         sports = graph.name == "detector" and self.setup.scene == "sports"
         parts = [self.toolchain(), repr(graph), str(sports), *map(_digest, files)]
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+        key = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+        return self.cache / f"{graph.name}-{key}{self.suffix}"
 
 
 def _digest(path: Path) -> str:

@@ -1,11 +1,27 @@
 """ONNX Runtime: the compiled back end for CPUs."""
 
+import logging
+import os
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import onnxruntime
 
 from jointgaze_engines.backends.base import Array, Engine, Graph, usable_cores
 from jointgaze_engines.backends.compiled import CompiledBackend
+
+log = logging.getLogger(__name__)
+
+BUILD = """
+import pickle, sys, torch
+from jointgaze_engines.backends.base import GRAPHS
+
+backend = pickle.load(sys.stdin.buffer)
+for graph in GRAPHS:
+    backend.engine(graph)
+"""
 
 
 class OnnxRuntimeEngine:
@@ -30,6 +46,20 @@ class OnnxRuntime(CompiledBackend):
 
     def toolchain(self) -> str:
         return f"onnxruntime {onnxruntime.__version__}"
+
+    def prepare(self) -> None:
+        """Compile in a child, or PyTorch would hold most of a gigabyte for as long as a run lasts.
+
+        Whatever the child fails at is then tried here, where the error can be raised.
+        """
+        if "torch" not in sys.modules:
+            log.info("compiling the networks, once")
+            subprocess.run(
+                [sys.executable, "-P", "-c", BUILD],
+                input=pickle.dumps(self),
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                capture_output=True,
+            )
 
     def compile(self, graph: Graph) -> bytes:
         from jointgaze_engines.backends.export import export_onnx  # loads PyTorch
