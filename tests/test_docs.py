@@ -71,6 +71,7 @@ def served(*arguments):
     with start(*arguments, "--serve", 0, stdout=subprocess.DEVNULL) as process:
         yield viewer_url(process)
         process.terminate()
+        process.communicate()
     assert process.returncode == 0
 
 
