@@ -17,7 +17,7 @@ from jointgaze.capture.space import Space, gaze_ray
 from jointgaze.commands.demo import sample_photo
 from jointgaze.config import Options
 from jointgaze_engines import spec
-from jointgaze_engines.pretrained import Namer, Segmenter
+from jointgaze_engines.pretrained import MASK_SIDE, Namer, Regions, Segmenter
 from media import wait_until
 
 BALL = np.array([432, 222, 528, 318]) / (960, 540, 960, 540)
@@ -119,6 +119,20 @@ def test_a_decoy_at_the_wrong_depth_fools_only_the_2d_variant(
         (group,) = geometric.candidates(people, found, regions, space, in_3d)
         assert group.members == {0, 1}
         assert (group.thing.box[:2] < expected).all() and (expected < group.thing.box[2:]).all()
+
+
+def test_without_depth_a_gaze_passes_the_backdrop_and_ends_where_its_heatmap_peaks():
+    masks = np.zeros((3, MASK_SIDE, MASK_SIDE), bool)
+    masks[0, :, 50:60] = masks[1, :, 196:206] = masks[2, 100:, 110:146] = True
+    regions, space = Regions(masks, np.ones(3, np.float32)), Space.of((500, 500))
+    people = [
+        jointgaze.Person(rank, (x, 0.4, x + 0.1, 0.5), 1, (way, 0, 0), (0.5, 0.45), "inside", "sit")
+        for rank, (x, way) in enumerate([(0.05, 1), (0.85, -1)])
+    ]
+    found = replace(Attention.empty(), states=np.ones((2, 1)), targets=np.ones((2, 1)))
+    (group,) = geometric.candidates(people, found, regions, space, in_3d=True)
+    assert group.members == {0, 1} and group.point == pytest.approx((0.5, 0.45), abs=0.005)
+    assert geometric.candidates(people, found, regions, space, in_3d=False) == []
 
 
 def test_the_geometric_method_finds_the_ball_unless_it_lies_far_behind(built_analyzer, pair):

@@ -40,13 +40,14 @@ def sight_line(person: Person, size: tuple[int, int]) -> np.ndarray:
 
 
 def ray_prompts(people: Sequence[Person], size: tuple[int, int]) -> Floats:
-    """Where to ask for regions: along every line of sight, more densely near the head."""
-    lines = [line for person in people if len(line := sight_line(person, size))]
-    if len(lines) < 2:
+    """Where to ask for regions: at each gaze's point, and along it, most densely near the head."""
+    gazes = [(person.point, line) for person in people if len(line := sight_line(person, size))]
+    if len(gazes) < 2:
         return np.zeros((0, 2), np.float32)
-    count = min(PROMPTS_A_RAY, MOST_PROMPTS // len(lines))
+    count = min(PROMPTS_A_RAY, MOST_PROMPTS // len(gazes))
     shares = ((np.arange(count) + 0.7) / count) ** 1.5
-    return np.vstack([line[(shares * len(line)).astype(int)] for line in lines]).astype(np.float32)
+    prompts = [[point, *line[(shares * len(line)).astype(int)]] for point, line in gazes]
+    return np.vstack(prompts).astype(np.float32)
 
 
 def reached(
@@ -54,6 +55,10 @@ def reached(
 ) -> int | None:
     """The region at which this person looks."""
     line = sight_line(person, space.size)
+    if in_3d and space.depth is None and len(line):
+        # Nothing would rule out the backdrop beside the head, so begin at the heatmap's peak.
+        line = np.vstack([person.point, line])
+        line = line[np.argsort(np.linalg.norm(line - person.point, axis=1), kind="stable")]
     crossings = _holds(regions, line)
     low, high = np.reshape(person.head, (2, 2))
     own = _holds(regions, low + OWN_PLACES * (high - low)).any(1)
@@ -81,7 +86,7 @@ def candidates(
         lookers[reached(person, people, regions, space, in_3d)].append(row)
     groups = [
         Candidate(
-            inner_point(regions.masks[index]),
+            inner_point(regions.masks[index], np.mean([people[row].point for row in rows], 0)),
             frozenset(people[row].id for row in rows),
             float(regions.scores[index] * found.states[rows, 0].mean()),
             found.targets[rows].mean(0),
@@ -142,8 +147,8 @@ def _holds(regions: Regions, points: np.ndarray) -> np.ndarray:
     return regions.masks[:, rows, columns]
 
 
-def inner_point(mask: np.ndarray) -> Floats:
-    """The mask's pixel nearest its centroid, which may itself lie outside."""
-    pixels = np.argwhere(mask)[:, ::-1]
-    nearest = pixels[np.square(pixels - pixels.mean(0)).sum(1).argmin()]
-    return ((nearest + 0.5) / MASK_SIDE).astype(np.float32)
+def inner_point(mask: np.ndarray, near: np.ndarray | None = None) -> Floats:
+    """The mask's pixel nearest a point, by default its centroid, which may itself lie outside."""
+    pixels = (np.argwhere(mask)[:, ::-1] + 0.5) / MASK_SIDE
+    gaps = np.square(pixels - (pixels.mean(0) if near is None else near)).sum(1)
+    return pixels[gaps.argmin()].astype(np.float32)
